@@ -1,0 +1,63 @@
+"""One timed training run and its evaluation: the unit of every learning benchmark."""
+
+import time
+from collections.abc import Callable
+from importlib import import_module
+from importlib.resources import files
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+import yaml
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from threadpoolctl import threadpool_limits
+
+EVALUATION_EPISODES = 100
+EVALUATION_SEED = 1_000_000
+
+
+def zoo_settings(package: str, file: str, env_id: str) -> dict[str, Any]:
+    """The entry for ``env_id`` in an RL Zoo config that ships in ``package``."""
+    entries = yaml.safe_load((files(package) / file).read_text())
+    settings = dict(entries.get(env_id) or entries["default"])
+    if "policy_kwargs" in settings:
+        settings["policy_kwargs"] = eval(settings["policy_kwargs"])  # as the Zoo reads it
+    return settings
+
+
+def evaluate(model: Any, env: str | Callable[[], gym.Env]) -> float:
+    """Mean greedy return, on starts that training never saw."""
+    envs = make_vec_env(env, n_envs=10, seed=EVALUATION_SEED)
+    return float(np.mean(evaluate_policy(model, envs, EVALUATION_EPISODES, return_episode_rewards=True)[0]))
+
+
+def run(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, Any], seed: int) -> dict[str, Any]:
+    """
+    Train ``algorithm`` (a dotted class name) on one thread, and score the final model.
+
+    A short untimed run comes first, so that no method is charged for lazy imports or compilation.
+    """
+    module, name = algorithm.rsplit(".", 1)
+    cls = getattr(import_module(module), name)
+    settings = dict(settings)
+    steps, n_envs = int(settings.pop("n_timesteps")), settings.pop("n_envs", 1)
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        cls(env=make_vec_env(env), device="cpu", **settings).learn(1_300)
+        envs = make_vec_env(env, n_envs=n_envs, seed=seed)
+        start = time.process_time()
+        model = cls(env=envs, seed=seed, device="cpu", **settings).learn(steps)
+        seconds = time.process_time() - start
+        score = evaluate(model, env)
+    monitor = envs.envs[0]  # type: ignore[attr-defined]
+    times = np.array(monitor.get_episode_times())
+    return {
+        "steps": steps,
+        "seconds": seconds,
+        "score": score,
+        "episode_steps": (n_envs * np.cumsum(monitor.get_episode_lengths())).tolist(),
+        "episode_seconds": (times * seconds / times.max(initial=1e-9)).tolist(),
+        "episode_returns": monitor.get_episode_rewards(),
+    }

@@ -1,0 +1,60 @@
+"""The ``sb3-stateagg`` command."""
+
+import argparse
+import runpy
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+from sb3_stateagg import __version__
+from sb3_stateagg.algorithms import load
+from sb3_stateagg.export import to_c
+from sb3_stateagg.zoo import register
+
+#: Command -> the Zoo's module for it, which has a function of the command's name (record_video has only a script).
+ZOO_COMMANDS = {
+    "train": "rl_zoo3.train",
+    "enjoy": "rl_zoo3.enjoy",
+    "record_video": "rl_zoo3.record_video",
+    "plot_train": "rl_zoo3.plots",
+    "all_plots": "rl_zoo3.plots",
+    "plot_from_file": "rl_zoo3.plots",
+}
+
+
+def export() -> None:
+    """Run ``sb3-stateagg export``."""
+    parser = argparse.ArgumentParser(sys.argv[0], description="Write a saved model's greedy policy as one C99 header.")
+    parser.add_argument("model", help="a saved model (.zip)")
+    parser.add_argument("header", nargs="?", help="the file to write (default: NAME.h)")
+    parser.add_argument("-o", "--output", help="the same as giving the header")
+    parser.add_argument("--name", default="policy", help="the prefix of the C identifiers (default: policy)")
+    args = parser.parse_args()
+    path = args.output or args.header or f"{args.name}.h"
+    try:
+        size = to_c(load(args.model), path, args.name)
+    except (OSError, ValueError, RuntimeError) as error:
+        parser.error(str(error))
+    print(f"Wrote {path}: {size:,} bytes of constants")
+
+
+def main() -> None:
+    """Hand the arguments after the first to the command that it names."""
+    parser = argparse.ArgumentParser(
+        "sb3-stateagg",
+        description="RL Zoo's commands, with its own flags and with odaq, pasa_sarsa, grid_q, grid_sarsa, som_q, "
+        "ppo_oda and dqn_oda added to --algo; and export, to C. Each command has its own --help.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", choices=[*ZOO_COMMANDS, "export"])
+    command = parser.parse_args(sys.argv[1:2]).command
+    sys.argv = [f"sb3-stateagg {command}", *sys.argv[2:]]
+    if command == "export":
+        return export()
+    if find_spec("rl_zoo3") is None:
+        parser.error(f'{command} needs RL Zoo. Install sb3_stateagg with its extra: pip install ".[zoo]"')
+    register()
+    if command == "record_video":
+        runpy.run_module(ZOO_COMMANDS[command], run_name="__main__")
+    else:
+        getattr(import_module(ZOO_COMMANDS[command]), command)()

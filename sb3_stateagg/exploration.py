@@ -1,0 +1,110 @@
+"""Epsilon-greedy choice, and its clock."""
+
+import json
+from typing import ClassVar
+
+import numpy as np
+
+from sb3_stateagg.compiled import kernel
+from sb3_stateagg.state import Stateful
+
+X = {}
+MAX_HOLD = 30
+NO_MASKS = np.zeros((0, 0), bool)
+_NO_HOLDS = np.zeros((0, 2), np.int64)
+
+
+@kernel()
+def _choose(
+    q: np.ndarray,
+    masks: np.ndarray,
+    epsilon: float,
+    draws: np.ndarray,
+    holds: np.ndarray,
+    actions: np.ndarray,
+    chances: np.ndarray,
+    mh,
+    zp,
+) -> None:
+    """
+    Epsilon-greedy among the allowed actions, with ties broken at random.
+
+    :param draws: three uniform numbers per row
+    :param holds: per row, a random action and the steps for which it is still held; empty to hold none
+    :param chances: receives the probability of each chosen action
+    """
+    masked = masks.shape[1] > 0
+    for i in range(len(q)):
+        if len(holds) and holds[i, 1] > 0 and (not masked or masks[i, holds[i, 0]]):
+            actions[i], chances[i] = holds[i, 0], 1.0
+            holds[i, 1] -= 1
+            continue
+        best, ties, allowed = -np.inf, 0, 0
+        for a in range(q.shape[1]):
+            if not masked or masks[i, a]:
+                allowed += 1
+                if q[i, a] > best:
+                    best, ties = q[i, a], 0
+                ties += q[i, a] == best
+        explore = draws[i, 0] < epsilon or ties == 0
+        skip = int(draws[i, 1] * (allowed if explore else ties))
+        for a in range(q.shape[1]):
+            if (not masked or masks[i, a]) and (explore or q[i, a] == best):
+                if skip == 0:
+                    actions[i] = a
+                skip -= 1
+        chances[i] = epsilon / allowed + ((1 - epsilon) / ties if q[i, actions[i]] == best else 0.0)
+        if explore and len(holds):
+            holds[i, 0], holds[i, 1] = actions[i], int(min((1 - draws[i, 2]) ** -zp, mh)) - 1
+
+
+def epsilon_greedy(
+    q: np.ndarray, masks: np.ndarray, epsilon: float, rng: np.random.Generator, holds: np.ndarray = _NO_HOLDS
+) -> tuple[np.ndarray, np.ndarray]:
+    """An action for each row of ``q``, and the probability with which it was chosen."""
+    n = len(q)
+    actions, chances = np.empty(n, np.int64), np.empty(n)
+    _choose(q, masks, epsilon, rng.random((n, 3)), holds, actions, chances, X.get("mh", 30), X.get("zp", 1.0))
+    return actions, chances
+
+
+class Explorer(Stateful):
+    """
+    Chooses the actions of training. Its clock is saved, so a trained model does not start exploring afresh.
+
+    While few episodes have ended other than by a time limit, there may be a goal that dithering never reaches.
+    Until then a random action is held for a heavy-tailed number of steps.
+    """
+
+    learned: ClassVar[dict[str, str]] = {"progress": "", "steps": "", "terminations": "", "rate": "", "generator": "bytes"}
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.progress = 0.0  # from the initial epsilon (0) to the final one (1)
+        self.steps = 0
+        self.terminations = 0
+        self.rate = 0.0
+        self.rng = np.random.default_rng(seed)
+        self.holds = _NO_HOLDS
+
+    @property
+    def generator(self) -> np.ndarray:
+        """The state of ``rng``, as bytes."""
+        return np.frombuffer(json.dumps(self.rng.bit_generator.state).encode(), np.uint8)
+
+    @generator.setter
+    def generator(self, state: np.ndarray) -> None:
+        self.rng = np.random.default_rng()
+        self.rng.bit_generator.state = json.loads(state.tobytes())
+
+    def choose(self, q: np.ndarray, masks: np.ndarray, epsilon: float, hold: bool) -> tuple[np.ndarray, np.ndarray]:
+        """:func:`epsilon_greedy` for one row per env."""
+        if not (hold and (self.progress < 1 or X.get("forever")) and self.terminations < X.get("terms", 10)):
+            return epsilon_greedy(q, masks, epsilon, self.rng)
+        if len(self.holds) != len(q):
+            self.holds = np.zeros((len(q), 2), np.int64)
+        return epsilon_greedy(q, masks, epsilon, self.rng, self.holds)
+
+    def end_episode(self, env: int, terminated: bool) -> None:
+        """Note that an env starts again."""
+        self.terminations += terminated
+        self.holds[env : env + 1] = 0

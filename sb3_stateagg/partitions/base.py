@@ -1,0 +1,273 @@
+"""The interface that every partition offers to algorithms and wrappers."""
+
+import dataclasses
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from sb3_stateagg.compiled import kernel
+from sb3_stateagg.partitions.coordinates import Coordinates
+from sb3_stateagg.partitions.divergences import SQUARED_EUCLIDEAN, gibbs
+from sb3_stateagg.settings import Settings, setting
+from sb3_stateagg.state import Stateful, all_or_nothing
+
+MAX_CELLS = 4096  # for partitions that keep a centre per cell and search them
+MAX_TABLE_CELLS = 1_000_000  # for grids and intervals of states
+SAMPLES_PER_CELL = 20  # a growing partition earns one cell for this many observations
+NEVER = 2**62
+
+P = TypeVar("P", bound="Partition")
+
+
+@kernel()
+def _reservoir(sample: np.ndarray, x: np.ndarray, seen: int, horizon: int, seed: int) -> None:
+    """Reservoir sampling. The draw is a hash (SplitMix64) of the count, so block sizes do not matter."""
+    for i in range(len(x)):
+        slot = seen + i
+        if slot >= len(sample):
+            z = np.uint64(slot + seed) * np.uint64(0x9E3779B97F4A7C15)
+            z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            slot = int(float(z >> np.uint64(11)) * 2.0**-53 * min(slot + 1, horizon))
+        if slot < len(sample):
+            for j in range(x.shape[1]):
+                sample[slot, j] = x[i, j]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Partition(Settings, Stateful, ABC):
+    """
+    Divides points among cells ``0 .. n_cells - 1``.
+
+    :meth:`assign` is pure, :meth:`observe` gathers statistics, and only :meth:`adapt` changes cells.
+    Cells that survive keep their numbers, and ``n_cells`` never falls.
+
+    :param max_cells: the most cells there will be
+    :param interval: the fewest observations between two adaptations
+    :param interval_growth: the interval is at least this share of all observations so far
+    :param seed: for every random choice
+    """
+
+    max_cells: int = setting(256, 1, MAX_CELLS)
+    interval: int = setting(100, 1)
+    interval_growth: float = setting(0.25, 0.0)
+    seed: int = setting(0, 0, 2**53)
+
+    name: ClassVar[str]
+    learned: ClassVar[dict[str, str]] = {
+        "centres": "cells coordinates",
+        "shift": "coordinates",
+        "deviation": "coordinates",
+        "relevance": "coordinates",
+        "sample": "sample coordinates",
+        "seen": "",
+        "next_adaptation": "",
+        "n_adaptations": "",
+        "distortion": "",
+        "frozen": "",
+    }
+
+    def setup(self: P, coordinates: Coordinates) -> P:
+        """Start empty on the given coordinates. ``observe`` and ``fit`` do this for a plain array."""
+        size = len(coordinates)
+        self.coordinates = coordinates
+        self.centres = np.zeros((1, size))  # in the user's units
+        self.shift = np.zeros(size)
+        self.deviation = np.zeros(size)  # 0 for a coordinate that has not moved yet
+        self.relevance = np.ones(size)
+        self.sample = np.zeros((0, size))
+        self.seen = 0
+        self.next_adaptation = self.interval
+        self.n_adaptations = 0
+        self.distortion = 0.0
+        self.frozen = False
+        #: Told of every change of cells, so that values kept per cell can never fall out of step.
+        self.on_change: Callable[[np.ndarray], None] | None = None
+        self._start()
+        return self
+
+    @property
+    def n_cells(self) -> int:
+        """The number of cells in use."""
+        return len(self.centres)
+
+    @property
+    def fitted(self) -> bool:
+        """Whether the cells mean anything yet."""
+        return hasattr(self, "coordinates") and (self.n_adaptations > 0 or self.coordinates.states)
+
+    @property
+    def scale(self) -> np.ndarray:
+        """Factors that standardise each coordinate and stretch it by its relevance; 0 for a constant one."""
+        return np.divide(self.relevance, self.deviation, out=np.zeros_like(self.shift), where=self.deviation > 0)
+
+    @property
+    def until_due(self) -> int:
+        """Observations left until the slow clock asks for :meth:`adapt`."""
+        return NEVER if self.frozen else self.next_adaptation - self.seen
+
+    def freeze(self: P, frozen: bool = True) -> P:
+        """Make ``observe``, ``adapt`` and ``fit`` change nothing, or thaw with ``frozen=False``."""
+        self._require_setup()
+        self.frozen = frozen
+        return self
+
+    def assign(self, x: Any) -> np.ndarray:
+        """The cell of each row of ``x``, or of the single point ``x``."""
+        self._require_setup()
+        cells = self.locate(self._rows(x))
+        return cells[0] if np.ndim(x) < 2 and len(cells) == 1 else cells
+
+    def memberships(self, x: Any) -> np.ndarray:
+        """Soft membership of each point in each cell: the Gibbs distribution, with the distortion as temperature."""
+        self._require_setup()
+        shares = self.soften(self._rows(x))
+        return shares[0] if np.ndim(x) < 2 and len(shares) == 1 else shares
+
+    def observe(self, x: Any) -> None:
+        """Gather statistics from the rows of ``x``. No cell changes."""
+        self.gather(self._rows(x))
+
+    def adapt(self, relevance: np.ndarray | None = None) -> np.ndarray | None:
+        """
+        Move, split and merge cells to suit what was observed.
+
+        :param relevance: a new stretch for each standardised coordinate
+        :return: for each cell, the earlier cell that it inherits from; None if nothing changed
+        """
+        self._require_setup()
+        return self._update(self.sample[: self.seen], self.seen // SAMPLES_PER_CELL, relevance)
+
+    def fit(self: P, x: Any) -> P:
+        """Observe all rows of ``x`` and adapt to them, with as many cells as are allowed."""
+        rows = self._rows(x)
+        if self.frozen:
+            warnings.warn("The partition is frozen, so fit() leaves it as it is.", stacklevel=2)
+        self.gather(rows)
+        self._update(rows, self.max_cells, None)
+        return self
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Lower (included) and upper (excluded) corners of the cells, if they are boxes."""
+        return None
+
+    def statistics(self) -> dict[str, float]:
+        """Figures worth logging."""
+        return {"cells": self.n_cells, "distortion": self.distortion}
+
+    def check(self, x: np.ndarray, row_name: str = "row") -> None:
+        """Raise ``ValueError`` for finite points that this partition still cannot take."""
+
+    def save(self, path: Any) -> None:
+        """Write settings and learned state to an ``.npz`` file, which holds no code."""
+        from sb3_stateagg.partitions.registry import save_partition
+
+        self._require_setup()
+        save_partition(self, path)
+
+    @classmethod
+    def load(cls: type[P], path: Any) -> P:
+        """Read a file that :meth:`save` wrote."""
+        from sb3_stateagg.partitions.registry import load_partition
+
+        partition = load_partition(path)
+        if not isinstance(partition, cls):
+            raise ValueError(f"{path} holds a {type(partition).__name__}, not a {cls.__name__}")
+        return partition
+
+    @abstractmethod
+    def locate(self, x: np.ndarray) -> np.ndarray:
+        """:meth:`assign` for a checked, C-ordered float64 array of shape (n, coordinates)."""
+
+    def soften(self, x: np.ndarray) -> np.ndarray:
+        """:meth:`memberships` for such an array."""
+        if not self.distortion > 0:
+            return 1.0 * (self.locate(x)[:, None] == np.arange(self.n_cells))
+        shares = np.empty((len(x), self.n_cells))
+        gibbs(*self._geometry(x), self.distortion, shares)
+        return shares
+
+    def _geometry(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """Points and centres (as columns) in the units of the distortion, and its divergence."""
+        scale = self.scale
+        return (x - self.shift) * scale, np.array(((self.centres - self.shift) * scale).T, order="C"), SQUARED_EUCLIDEAN
+
+    def gather(self, x: np.ndarray) -> None:
+        """:meth:`observe` for such an array."""
+        if not self.frozen:
+            self._gather(x)
+            self.seen += len(x)
+
+    def _gather(self, x: np.ndarray, horizon: int = NEVER) -> None:
+        """Keep a bounded random sample of the points, which forgets over ``horizon`` observations."""
+        size = len(self.sample)
+        if self.seen <= size < self.seen + len(x):
+            capacity = max(4096, 8 * min(self.max_cells, MAX_CELLS))
+            if size < capacity:
+                grown = min(capacity, 2 ** (self.seen + len(x)).bit_length())
+                self.sample = np.concatenate([self.sample, np.zeros((grown - size, x.shape[1]))])
+        _reservoir(self.sample, x, self.seen, max(horizon, len(self.sample)), self.seed)
+
+    def _start(self) -> None:
+        """Create the subclass's own state."""
+
+    @abstractmethod
+    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray | None:
+        """:meth:`adapt` on ``sample``, growing to at most ``limit`` cells. Replace arrays; do not write into them."""
+
+    def _update(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray | None:
+        if self.frozen or self.seen == 0:
+            return None
+        with all_or_nothing(self):
+            parents = self._adapt(sample, min(max(limit, self.n_cells), self.max_cells), relevance)
+            self.n_adaptations += 1
+            self.next_adaptation = self.seen + max(self.interval, int(self.interval_growth * self.seen))
+            if parents is not None and self.on_change is not None:
+                self.on_change(parents)
+        return parents
+
+    def _rescale(self, sample: np.ndarray, relevance: np.ndarray | None) -> None:
+        """Learn each coordinate's location and spread."""
+        self.shift = sample.mean(axis=0)
+        extent = np.ptp(sample, axis=0)
+        # The floor keeps a coordinate that has only just begun to move from dwarfing the others.
+        spread = np.maximum(sample.std(axis=0), extent / 10)
+        self.deviation = np.where(extent > 1e-11 * np.abs(self.shift) + 1e-100, spread, 0.0)
+        if relevance is not None:
+            self.relevance = relevance
+
+    def _measure(self, sample: np.ndarray) -> None:
+        """Record the mean squared distance from a point to its cell's centre, in scaled coordinates."""
+        self.distortion = float(np.square((sample - self.centres[self.locate(sample)]) * self.scale).sum(axis=1).mean())
+
+    def _rng(self) -> np.random.Generator:
+        """The generator for the adaptation under way."""
+        return np.random.default_rng([self.seed, self.n_adaptations])
+
+    def _rows(self, x: Any) -> np.ndarray:
+        rows = np.ascontiguousarray(x, dtype=np.float64)
+        if not hasattr(self, "coordinates"):
+            if rows.ndim != 2 or len(rows) == 0:
+                raise ValueError(f"Expected an array of shape (points, coordinates), got shape {rows.shape}")
+            self.setup(Coordinates.unbounded(rows.shape[1]))
+        size = len(self.coordinates)
+        if rows.shape[-1:] != (size,) and not (size == 1 and rows.ndim == 1) or rows.ndim > 2:
+            raise ValueError(f"Expected points with {size} coordinates, got shape {rows.shape}")
+        rows = rows.reshape(-1, size)
+        self.coordinates.check(rows)
+        self.check(rows)
+        return rows
+
+    def _require_setup(self) -> None:
+        if not hasattr(self, "coordinates"):
+            raise ValueError("The partition has seen no data: call fit() first.")
+
+    def _fixed_sizes(self) -> dict[str, int]:
+        return {"coordinates": len(self.coordinates)}
+
+    def _restore(self) -> None:
+        if not 1 <= self.n_cells <= self.max_cells:
+            raise ValueError(f"it has {self.n_cells} cells, but max_cells is {self.max_cells}")

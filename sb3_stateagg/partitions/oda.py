@@ -1,0 +1,128 @@
+"""
+Online deterministic annealing: Algorithm 1 of "Maximum-Entropy Progressive State Aggregation for
+Reinforcement Learning" (Mavridis, Suriyarachchi and Baras).
+"""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from sb3_stateagg.partitions.codebook import Codebook
+from sb3_stateagg.partitions.divergences import KL, SQUARED_EUCLIDEAN, anneal_steps, merge_close
+from sb3_stateagg.settings import setting
+
+PERTURBATION = 0.3  # a new pair starts 4 * 0.3**2 = 0.36 T apart,
+MERGE_DISTANCE = 0.5  # and holds only if it has moved beyond 0.5 T
+IDLE_MASS = 0.05  # of the mean mass
+DRAWS_PER_CODEVECTOR = 12
+MIN_DRAWS = 400
+MAX_ROUNDS = 200
+HISTORY_ROWS = 1000
+
+
+@dataclass(eq=False, kw_only=True)
+class ODAPartition(Codebook):
+    """
+    A codebook that grows from one codevector by splitting as the temperature falls.
+
+    :param cooling: the factor by which the temperature falls (the paper's gamma)
+    :param min_temperature: the codebook stops growing here, even below ``max_cells``
+    :param step_schedule: the paper's step sizes beta: ``harmonic`` is 1/n, ``log`` is 1/(1 + n log n)
+    """
+
+    cooling: float = setting(0.8, 0.01, 0.99)
+    min_temperature: float = setting(1e-6, 1e-300)
+    step_schedule: str = setting("harmonic", options=("harmonic", "log"))
+
+    name: ClassVar[str] = "oda"
+    learned: ClassVar[dict[str, str]] = {**Codebook.learned, "mass": "cells", "temperature": "", "history": "rounds three"}
+
+    def _start(self) -> None:
+        super()._start()
+        self.mass = np.ones(1)
+        self.temperature = 0.0  # set from the first points that differ
+        self.history = np.zeros((0, 3))  # temperature, cells and distortion after each round
+
+    def statistics(self) -> dict[str, float]:
+        return {**super().statistics(), "temperature": self.temperature}
+
+    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray:
+        before = copy(self)
+        if self.n_cells == 1:
+            self.centres = sample.mean(axis=0, keepdims=True)
+        self._rescale(sample, relevance)
+        codebook, mass, slots = self._anneal(self._encode(sample), limit)
+
+        # Newcomers take the slots of codevectors that were dropped. A slot that nobody takes keeps its old centre.
+        size = max(len(slots), self.n_cells)
+        new = slots < 0
+        slots[new] = np.setdiff1d(np.arange(size), slots[~new])[: new.sum()]
+        self.centres = np.resize(self.centres, (size, sample.shape[1]))
+        self.centres[slots] = self._decode(codebook.T)
+        self.mass = np.full(size, IDLE_MASS / size / 2)
+        self.mass[slots] = mass
+        self._index()
+        self._measure(sample)
+        parents = np.arange(size)
+        parents[slots[new]] = before.locate(self.centres[slots[new]])
+        return parents
+
+    def _anneal(self, z: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Run Algorithm 1 up to ``limit`` codevectors. Returns them, their masses and their old slots (-1 if new)."""
+        rng = self._rng()
+        codebook, mass, slots = self.codebook.copy(), self.mass.copy(), np.arange(self.n_cells)
+        cells, least = self._nearest(z, codebook)
+        if self.n_cells == 1:
+            # The first split comes at twice the largest variance, so start above twice their sum.
+            self.temperature = max(2 * float(least.mean()) / self.cooling**2, self.min_temperature)
+        elif self.n_cells == limit:
+            # Warm up a little: crowded codevectors merge, and their slots go where the points are now.
+            self.temperature = min(self.temperature / self.cooling, max(2 * float(least.mean()), self.temperature))
+
+        history = []
+        for _ in range(MAX_ROUNDS):
+            size = len(mass)
+            error = np.bincount(cells, least, size)
+            split = np.argsort(-error, kind="stable")[: limit - size]
+            split = split[error[split] > 1e-9 * self.temperature]
+            codebook, mass = self._perturb(codebook, mass, split, rng)
+            self._converge(z, codebook, mass, rng)
+
+            merge_close(codebook.T.copy(), codebook, mass, MERGE_DISTANCE * self.temperature, self.code)
+            keep = mass > IDLE_MASS / len(mass)
+            codebook, mass = self._inside(codebook[:, keep]), mass[keep] / mass[keep].sum()
+            slots = np.r_[slots, np.full(len(split), -1)][keep]
+            cells, least = self._nearest(z, codebook)
+            history.append((self.temperature, len(mass), least.mean()))
+
+            if len(mass) == limit or (len(split) == 0 and keep.all()):
+                break
+            if len(split) and len(mass) - size < len(split) / 2:
+                if self.temperature <= self.min_temperature:
+                    break
+                self.temperature = max(self.cooling * self.temperature, self.min_temperature)
+        self.history = np.vstack([self.history, history])[-HISTORY_ROWS:]
+        return codebook, mass, slots
+
+    def _perturb(
+        self, codebook: np.ndarray, mass: np.ndarray, split: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Replace the chosen codevectors by pairs that share their mass."""
+        chosen = codebook[:, split]
+        delta = PERTURBATION * np.sqrt(self.temperature / len(codebook)) * rng.choice([-1.0, 1.0], chosen.shape)
+        if self.code == SQUARED_EUCLIDEAN:
+            codebook[:, split], twins = chosen + delta, chosen - delta
+        else:  # the same divergence apart, to second order, and still positive
+            ratio = np.exp(np.clip(delta * np.sqrt(2 / chosen if self.code == KL else 2), -1, 1))
+            codebook[:, split], twins = chosen * ratio, chosen / ratio
+        mass[split] /= 2
+        return self._inside(np.hstack([codebook, twins])), np.r_[mass, mass[split]]
+
+    def _converge(self, z: np.ndarray, codebook: np.ndarray, mass: np.ndarray, rng: np.random.Generator) -> None:
+        """Eq. 6-7 on random draws. n starts above the number of codevectors, so that no step erases one."""
+        draws = max(DRAWS_PER_CODEVECTOR * len(mass), MIN_DRAWS)
+        n = np.arange(draws) + max(3.0 * len(mass), 20.0)
+        steps = 1 / n if self.step_schedule == "harmonic" else 1 / (1 + n * np.log(n))
+        anneal_steps(z[rng.integers(len(z), size=draws)], steps, codebook, mass, self.temperature, self.code)

@@ -1,0 +1,87 @@
+"""Partitions by name, and their files."""
+
+import dataclasses
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sb3_stateagg.partitions.base import MAX_TABLE_CELLS, Partition
+from sb3_stateagg.partitions.boxes import PASABoxPartition
+from sb3_stateagg.partitions.coordinates import Coordinates
+from sb3_stateagg.partitions.grid import GridPartition
+from sb3_stateagg.partitions.oda import ODAPartition
+from sb3_stateagg.partitions.pasa import PASAPartition
+from sb3_stateagg.partitions.som import SOMPartition
+from sb3_stateagg.settings import build, choice, integer, keywords
+from sb3_stateagg.state import FORMAT_VERSION, State, check_version, replacing
+
+PARTITIONS: dict[str, type[Partition]] = {
+    cls.name: cls for cls in (ODAPartition, SOMPartition, GridPartition, PASAPartition, PASABoxPartition)
+}
+MAX_STATES_PER_TABLE = 100_000  # by default, smaller Discrete spaces get a cell per state
+
+
+def make_partition(name: str, coordinates: Coordinates, max_cells: Any, kwargs: Any, seed: int) -> Partition:
+    """An empty partition of the named family, in the form that suits ``coordinates``."""
+    cls = PARTITIONS[choice("partition", name, PARTITIONS)]
+    given = keywords("partition_kwargs", kwargs)
+    defaults = {"seed": seed} if max_cells is None else {"seed": seed, "max_cells": max_cells}
+    if cls is PASAPartition and not coordinates.states:
+        cls = PASABoxPartition
+    elif coordinates.states:
+        n_states = coordinates.n_states
+        if cls not in (PASAPartition, GridPartition):  # state numbers have no geometry to learn
+            build(cls, "partition_kwargs", given)
+            room = MAX_TABLE_CELLS if max_cells is None else integer("max_cells", max_cells, 1, MAX_TABLE_CELLS)
+            if n_states > room:
+                raise ValueError(
+                    f"On a Discrete space, the {name} partition keeps a cell per state, and {n_states:,} states exceed "
+                    f"the limit of {room:,} cells (max_cells). Use PASASarsa, which shares cells among states."
+                )
+            cls, given, defaults["max_cells"] = GridPartition, {}, n_states
+        elif max_cells is None and n_states <= MAX_STATES_PER_TABLE:
+            defaults["max_cells"] = n_states
+    elif cls is GridPartition and max_cells is None and "bins" in given:
+        defaults["max_cells"] = MAX_TABLE_CELLS
+    return build(cls, "partition_kwargs", given, **defaults).setup(coordinates)
+
+
+def pack(partition: Partition) -> State:
+    """The whole partition as arrays: its kind, settings, coordinates and learned state."""
+    header = {
+        "format": FORMAT_VERSION,
+        "name": partition.name,
+        "settings": dataclasses.asdict(partition),
+        "coordinates": dataclasses.asdict(partition.coordinates),
+    }
+    return {"header": np.array(json.dumps(header, default=lambda array: array.tolist())), **partition.state_dict()}
+
+
+def unpack(arrays: State) -> Partition:
+    """The inverse of :func:`pack`."""
+    header = json.loads(str(arrays["header"]))
+    check_version(header["format"])
+    space = header["coordinates"]
+    coordinates = Coordinates(space["names"], *(np.array(space[key]) for key in ("low", "high", "whole")), space["states"])
+    partition = PARTITIONS[header["name"]](**header["settings"]).setup(coordinates)
+    partition.load_state_dict(arrays)
+    return partition
+
+
+def save_partition(partition: Partition, path: str | os.PathLike[str]) -> None:
+    """See :meth:`Partition.save`."""
+    with replacing(path, ".npz") as file:
+        np.savez_compressed(file, allow_pickle=False, **pack(partition))
+
+
+def load_partition(path: str | os.PathLike[str]) -> Partition:
+    """See :meth:`Partition.load`."""
+    with open(path if Path(path).suffix else f"{path}.npz", "rb") as file:
+        try:
+            return unpack(dict(np.load(file)))
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise ValueError(f"{path} is not a whole saved partition: {error}") from error

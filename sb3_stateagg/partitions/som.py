@@ -1,0 +1,48 @@
+"""The self-organising map, the ODA paper's baseline of fixed size."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from sb3_stateagg.partitions.codebook import Codebook
+from sb3_stateagg.partitions.divergences import kohonen_steps
+from sb3_stateagg.settings import setting
+
+DRAWS_PER_CODEVECTOR = 40
+
+
+@dataclass(eq=False, kw_only=True)
+class SOMPartition(Codebook):
+    """
+    ``max_cells`` codevectors on a square lattice, all placed at the first adaptation.
+
+    :param step_size: how far the winner moves towards a point at first; it falls as 1/sqrt(adaptations)
+    :param radius: the neighbourhood's first width, in lattice steps; it falls as 1/adaptations
+    """
+
+    step_size: float = setting(0.2, 0.0, 1.0)
+    radius: float = setting(1.0, 1e-3, 64.0)
+
+    name: ClassVar[str] = "som"
+
+    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray:
+        rng = self._rng()
+        parents = np.arange(self.n_cells)
+        if self.n_cells < self.max_cells:
+            added = sample[rng.choice(len(sample), self.max_cells - self.n_cells, replace=len(sample) < self.max_cells)]
+            parents = np.r_[parents, self.locate(added)]
+            self.centres = np.vstack([self.centres if self.n_adaptations else sample[:1], added])
+        self._rescale(sample, relevance)
+
+        draws = DRAWS_PER_CODEVECTOR * self.n_cells
+        age, fade = self.n_adaptations + 1, np.linspace(1.0, 0.1, draws)
+        codebook = self.codebook.copy()
+        z = self._encode(sample)[rng.integers(len(sample), size=draws)]
+        columns = math.isqrt(self.n_cells - 1) + 1
+        kohonen_steps(z, fade * self.step_size / age**0.5, fade * self.radius / age, codebook, columns, self.code)
+        self.centres = self._decode(codebook.T)
+        self._index()
+        self._measure(sample)
+        return parents

@@ -1,0 +1,136 @@
+"""Turn the steps of a VecEnv into transitions."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_stateagg.partitions.coordinates import MAX_MAGNITUDE, first_outside
+from sb3_stateagg.policies import AggregationPolicy
+from sb3_stateagg.values import Transitions
+
+_LOWEST, _HIGHEST = np.array([-MAX_MAGNITUDE]), np.array([MAX_MAGNITUDE])
+
+
+class Choice(NamedTuple):
+    """An action number per env, and the chance with which each was chosen."""
+
+    action: np.ndarray
+    probability: np.ndarray
+
+
+#: (observations as the env gave them, the same as rows, masks, whether they are one per env) -> choice
+Behaviour = Callable[[Any, np.ndarray, np.ndarray, bool], Choice]
+
+
+class Rollout:
+    """
+    Where each env stands between two steps.
+
+    :param sampled: the target follows the action taken next (SARSA), so that action is chosen before the update
+    """
+
+    def __init__(
+        self,
+        env: VecEnv,
+        normalizer: VecNormalize | None,
+        policy: AggregationPolicy,
+        obs: Any,
+        behave: Behaviour,
+        sampled: bool,
+    ) -> None:
+        self.env, self.normalizer, self.policy, self.behave, self.sampled = env, normalizer, policy, behave, sampled
+        n = env.num_envs
+        self.masked = env.has_attr("action_masks")
+        self._nothing = Transitions.of(*[np.zeros(n)] * 4, follow=np.full(n, n))
+        policy.normalization.follow(normalizer)
+        self.obs, self.x, self.masks = obs, policy.encode(obs, "env")[0], self._masks()
+        self.pending: Choice | None = None
+
+    def step(self) -> tuple[Transitions, np.ndarray, Any, np.ndarray, np.ndarray, Any]:
+        """Step every env. Returns the transitions, the env's actions, and what ``VecEnv.step`` returned."""
+        policy, nothing = self.policy, self._nothing
+        action, probability = self.pending or self.behave(self.obs, self.x, self.masks, True)
+        actions = policy.action_codec.table.take(action, 0)
+        obs, rewards, dones, infos = self.env.step(actions)
+
+        if self.normalizer is None:
+            reward = np.array(rewards, np.float64)
+        else:
+            policy.normalization.follow(self.normalizer)
+            reward = np.array(self.normalizer.get_original_reward(), np.float64)
+        bad = first_outside(reward.reshape(-1, 1), _LOWEST, _HIGHEST)
+        if bad >= 0:
+            raise ValueError(f"In env {bad}, the reward is {reward[bad]}; it must be finite.")
+        x, masks = policy.encode(obs, "env")[0], self._masks()
+        ended = True in dones.tolist()
+        block = Transitions(
+            self.x, action, reward, x, nothing.terminated, nothing.follow, nothing.next_action, masks, probability
+        )
+        if ended:
+            block = self._end_episodes(block, dones, infos)
+        if self.sampled:
+            self.pending = self.behave(obs, x, masks, True)
+            next_action = self.pending.action.copy() if ended else self.pending.action
+            for i in np.flatnonzero(dones & ~block.terminated) if ended else ():
+                last = infos[i]["terminal_observation"]
+                next_action[i] = self.behave(last, block.next_obs[i : i + 1], block.next_mask[i : i + 1], False).action[0]
+            block = Transitions(*block[:6], next_action, *block[7:])
+        self.obs, self.x, self.masks = obs, x, masks
+        return block, actions, obs, rewards, dones, infos
+
+    def _masks(self) -> np.ndarray:
+        if not self.masked:
+            return self._nothing.next_mask
+        return self.policy.action_codec.masks(self.env.env_method("action_masks"), self.env.num_envs)
+
+    def _end_episodes(self, block: Transitions, dones: np.ndarray, infos: Any) -> Transitions:
+        """The env has already been reset: put the episode's real last state in place of the next one's first."""
+        policy = self.policy
+        next_obs, terminated, masks = block.next_obs.copy(), block.terminated.copy(), block.next_mask.copy()
+        for i in np.flatnonzero(dones):
+            terminated[i] = not infos[i].get("TimeLimit.truncated", False)
+            policy.explorer.end_episode(int(i), bool(terminated[i]))
+            if not terminated[i]:
+                last = policy.encode(infos[i]["terminal_observation"], f"env {i}'s last observation, row")[0]
+                next_obs[i] = last[0]
+                if self.masked:  # that state's mask is gone; what was tried in its cell is the best guess
+                    tried = policy.estimator.visit_counts(last)[0] > 0
+                    masks[i] = tried if tried.any() else True
+        return block._replace(
+            next_obs=next_obs, terminated=terminated, next_mask=masks, follow=np.where(dones, 0, block.follow)
+        )
+
+
+def ask_fixed_policy(fixed_policy: Any, policy: AggregationPolicy, obs: Any, batched: bool, masks: np.ndarray) -> Choice:
+    """
+    The choice of an SB3 model, or of a callable that takes one observation.
+
+    For Discrete actions the callable may return a probability per action instead of an action.
+    """
+    codec = policy.action_codec
+    n = len(masks)
+    if hasattr(fixed_policy, "predict"):
+        choice = Choice(codec.numbers(fixed_policy.predict(obs)[0]), np.ones(n))
+    else:
+        choice = Choice(np.empty(n, np.int64), np.ones(n))
+        for i in range(n):
+            answer = np.asarray(fixed_policy(_one(obs, i) if batched else obs))
+            if codec.table.ndim == 1 and answer.shape == (len(codec),) and len(codec) > 1:
+                if not (answer.min() >= 0 and abs(answer.sum() - 1) < 1e-4):
+                    raise ValueError(f"fixed_policy returned {answer}, which is neither an action nor probabilities")
+                total = answer.cumsum()
+                choice.action[i] = total.searchsorted(total[-1] * policy.explorer.rng.random(), "right")
+                choice.probability[i] = answer[choice.action[i]]
+            else:
+                choice.action[i] = codec.numbers(answer).item()
+    if masks.size and not masks[np.arange(n), choice.action].all():
+        raise ValueError("fixed_policy chose an action that the env's action_masks() forbids")
+    return choice
+
+
+def _one(batch: Any, i: int) -> Any:
+    if isinstance(batch, dict):
+        return {key: value[i] for key, value in batch.items()}
+    return tuple(value[i] for value in batch) if isinstance(batch, tuple) else batch[i]

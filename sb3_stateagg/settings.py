@@ -1,0 +1,94 @@
+"""Read settings as people type them, and refuse bad ones by name."""
+
+import ast
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar, get_args
+
+T = TypeVar("T")
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """``value`` as a float within ``[low, high]``. YAML reads ``1e-3`` as a string, so strings count."""
+    try:
+        result = float(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a number, got {value!r}") from None
+    if not (math.isfinite(result) and low <= result <= high):
+        limits = f"at least {low:g}" if high == math.inf else f"between {low:,} and {high:,}"
+        raise ValueError(f"{name} must be {limits}, got {value!r}")
+    return result
+
+
+def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
+    """``value`` as an int within ``[low, high]``; ``256.0`` and ``"1e5"`` count."""
+    result = number(name, value, low, high)
+    if not result.is_integer():
+        raise ValueError(f"{name} must be a whole number, got {value!r}")
+    return int(result)
+
+
+def flag(name: str, value: Any) -> bool:
+    """``value`` as a bool; ``"false"`` is false."""
+    text = str(value).strip().lower()
+    if text not in ("true", "false", "1", "0"):
+        raise ValueError(f"{name} must be true or false, got {value!r}")
+    return text in ("true", "1")
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """The one of ``options`` that ``value`` names, whatever its case and hyphens."""
+    text = str(value).strip().lower().replace("-", "_")
+    if text not in options:
+        raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}")
+    return text
+
+
+def keywords(name: str, value: Any) -> dict[str, Any]:
+    """A mapping, also from ``"dict(a=1)"``, the way Zoo configs spell ``policy_kwargs``. Only literals are read."""
+    if isinstance(value, str):
+        try:
+            node = ast.parse(value.strip(), mode="eval").body
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict" and not node.args:
+                return {str(word.arg): ast.literal_eval(word.value) for word in node.keywords}
+            value = ast.literal_eval(node)
+        except (SyntaxError, ValueError):
+            raise ValueError(f"{name} must be a dict of plain values, got {value!r}") from None
+    if not (value is None or isinstance(value, Mapping)):
+        raise ValueError(f"{name} must be a dict, got {value!r}")
+    return dict(value or {})
+
+
+def setting(default: Any, low: float = -math.inf, high: float = math.inf, options: Collection[str] = ()) -> Any:
+    """A field of a :class:`Settings` dataclass, with its legal values."""
+    return dataclasses.field(default=default, metadata={"range": (low, high), "options": options})
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Settings:
+    """A dataclass that converts and checks every field declared with :func:`setting`."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            kinds = get_args(field.type) or (field.type,)
+            if not field.metadata or (value is None and type(None) in kinds):
+                continue
+            if str in kinds:
+                value = choice(field.name, value, field.metadata["options"])
+            elif bool in kinds:
+                value = flag(field.name, value)
+            else:
+                value = (integer if int in kinds else number)(field.name, value, *field.metadata["range"])
+            setattr(self, field.name, value)
+
+
+def build(cls: type[T], name: str, kwargs: Any, **defaults: Any) -> T:
+    """Construct the dataclass ``cls`` from the user's argument called ``name``, laid over ``defaults``."""
+    given = keywords(name, kwargs)
+    valid = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    for key in given:
+        if key not in valid:
+            raise ValueError(f"Unknown key {key!r} in {name}. {cls.__name__} takes: {', '.join(valid)}")
+    return cls(**{**defaults, **given})

@@ -1,0 +1,87 @@
+"""Learned state: export it, check it on the way back in, and never leave it half changed."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+FORMAT_VERSION = 1
+
+State = dict[str, np.ndarray]
+
+
+class Stateful:
+    """An object whose learned attributes are arrays and numbers."""
+
+    #: Attribute -> the names of its axes, separated by spaces. Axes of one name must be equally long.
+    learned: ClassVar[dict[str, str]] = {}
+
+    def state_dict(self) -> State:
+        """Copies of the learned attributes."""
+        return {name: np.array(getattr(self, name)) for name in self.learned}
+
+    def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
+        """Adopt ``state``, whatever its number of cells, or raise ``ValueError`` and change nothing."""
+        sizes = self._fixed_sizes()
+        with all_or_nothing(self):
+            for name, axes in self.learned.items():
+                if name not in state:
+                    raise ValueError(f"{name!r} is missing")
+                array = np.array(state[name], dtype=np.asarray(getattr(self, name)).dtype, order="C")
+                names = axes.split()
+                if array.ndim != len(names) or any(
+                    sizes.setdefault(a, n) != n for a, n in zip(names, array.shape, strict=True)
+                ):
+                    raise ValueError(f"{name!r} has shape {array.shape}, which does not match the rest ({sizes})")
+                if np.isnan(array).any():
+                    raise ValueError(f"{name!r} holds NaN")
+                setattr(self, name, array if names else array.item())
+            self._restore()
+
+    def _fixed_sizes(self) -> dict[str, int]:
+        """Axes whose length a loaded state may not change."""
+        return {}
+
+    def _restore(self) -> None:
+        """Check what shapes cannot show, and rebuild what is derived from the learned attributes."""
+
+
+@contextmanager
+def all_or_nothing(*objects: Any) -> Iterator[None]:
+    """
+    Put back the objects' attributes if the block raises, Ctrl-C included.
+
+    The copy is shallow, so code in the block must replace arrays and not write into them.
+    """
+    before = [dict(vars(obj)) for obj in objects]
+    try:
+        yield
+    except BaseException:
+        for obj, attributes in zip(objects, before, strict=True):
+            obj.__dict__ = attributes
+        raise
+
+
+def check_version(version: Any) -> None:
+    """Refuse a state that this release cannot read."""
+    if version != FORMAT_VERSION:
+        raise ValueError(f"it has format version {version} and this release reads {FORMAT_VERSION}: upgrade sb3_stateagg")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], suffix: str = "") -> Iterator[IO[bytes]]:
+    """Open a file that replaces ``path`` only once it is completely written. A bare name gets ``suffix``."""
+    target = Path(path)
+    target = (target if target.suffix else target.with_suffix(suffix)).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,26 @@
+"""Estimators learn action values on a partition's cells."""
+
+from sb3_stateagg.values.actions import ActionSet
+from sb3_stateagg.values.base import Estimator, Task
+from sb3_stateagg.values.fitted import Fitted, FittedTable
+from sb3_stateagg.values.fitted_gp import FittedGP
+from sb3_stateagg.values.gp import Smoothed
+from sb3_stateagg.values.memory import Memory, Transitions
+from sb3_stateagg.values.online import TDGP, TDTable
+
+ESTIMATORS: dict[str, type[Estimator]] = {cls.name: cls for cls in (FittedGP, FittedTable, TDGP, TDTable)}
+
+__all__ = [
+    "ESTIMATORS",
+    "TDGP",
+    "ActionSet",
+    "Estimator",
+    "Fitted",
+    "FittedGP",
+    "FittedTable",
+    "Memory",
+    "Smoothed",
+    "TDTable",
+    "Task",
+    "Transitions",
+]

@@ -1,0 +1,182 @@
+"""Put a partition in front of any algorithm."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from sb3_stateagg.partitions import Partition, make_partition
+from sb3_stateagg.partitions.registry import pack, unpack
+from sb3_stateagg.settings import choice
+from sb3_stateagg.spaces import ObservationCodec
+
+#: The attribute under which PartitionUpdateCallback keeps the partition on a model, and so in its saved files.
+MODEL_ATTRIBUTE = "aggregation_partition"
+OUTPUTS = ("centre", "center", "cell", "membership")
+
+
+def partition_of(source: Any) -> Partition:
+    """
+    A copy of the learned partition of ``source``.
+
+    That is a partition, its ``.npz`` file, one of this package's models, any model trained behind
+    :class:`VecAggregateObservation`, or that model's ``.zip`` file.
+    """
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix == ".npz" or Path(f"{source}.npz").exists():
+            return Partition.load(source)  # type: ignore[type-abstract]
+        attributes = load_from_zip_file(Path(source), device="cpu")[0] or {}
+    else:
+        own = getattr(source, "partition", source)
+        if isinstance(own, Partition):
+            if not own.fitted:
+                raise ValueError("The partition has learned nothing yet: fit it, or train its model, first.")
+            return unpack(pack(own))
+        attributes = getattr(source, "__dict__", {})
+    if MODEL_ATTRIBUTE not in attributes:
+        raise ValueError(
+            f"Found no partition in {source}. It must be trained with PartitionUpdateCallback; "
+            "for a saved ODAQ or PASASarsa, pass the loaded model."
+        )
+    return unpack(attributes[MODEL_ATTRIBUTE])
+
+
+class _Aggregator:
+    """What both wrappers do to observations."""
+
+    def __init__(self, codec: ObservationCodec, partition: Partition, output: str) -> None:
+        self.codec, self.partition, self.output = codec, partition, choice("output", output, OUTPUTS)
+        ours, theirs = codec.coordinates, partition.coordinates
+        if len(ours) != len(theirs) or (theirs.states and (ours.low, ours.high) != (theirs.low, theirs.high)):
+            raise ValueError(f"The partition divides {theirs.names}, which does not fit observations of {codec.space}.")
+        # Sized for every cell there will ever be, since a space cannot grow.
+        self.space: spaces.Space = spaces.Box(-np.inf, np.inf, (len(ours),), np.float32)
+        if self.output == "cell":
+            self.space = spaces.Discrete(partition.max_cells)
+        elif self.output == "membership":
+            self.space = spaces.Box(0, 1, (partition.max_cells,), np.float32)
+
+    def __call__(self, obs: Any, learn: bool = False) -> np.ndarray:
+        partition, x = self.partition, self.codec.flatten(obs)[0]
+        self.codec.coordinates.check(x, "env")
+        partition.check(x, "env")
+        if learn:
+            partition.gather(x)
+        if self.output == "membership":
+            shares = np.zeros((len(x), partition.max_cells), np.float32)
+            shares[:, : partition.n_cells] = partition.soften(x)
+            return shares
+        cells = partition.locate(x)
+        return cells if self.output == "cell" else partition.centres.take(cells, 0).astype(np.float32)
+
+
+class VecAggregateObservation(VecEnvWrapper):
+    """
+    Replace each observation by its cell. :class:`~sb3_stateagg.callbacks.PartitionUpdateCallback` adapts the cells.
+
+    :param venv: the envs; ``VecNormalize``, if any, goes outside this wrapper
+    :param partition: ``oda``, ``pasa``, ``som`` or ``grid`` for a new one; a :class:`Partition`, which is used as it is;
+        or anything else that :func:`partition_of` takes, for a copy
+    :param output: ``centre`` (the cell's, in the env's units), ``cell`` (its number) or ``membership`` (soft, of all cells)
+    :param max_cells: for a new partition
+    :param partition_kwargs: for a new partition
+    :param seed: for a new partition
+    """
+
+    def __init__(
+        self,
+        venv: VecEnv,
+        partition: Any = "oda",
+        output: str = "centre",
+        max_cells: int | None = None,
+        partition_kwargs: dict[str, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(venv, VecEnv):
+            raise ValueError("VecAggregateObservation wraps a VecEnv: use make_vec_env, or AggregateObservation for one env.")
+        if unwrap_vec_normalize(venv) is not None:
+            raise ValueError(
+                "The partition scales observations itself, and VecNormalize's moving statistics would shift its cells. "
+                "Drop VecNormalize, or wrap in this order: VecNormalize(VecAggregateObservation(env))."
+            )
+        codec = ObservationCodec(venv.observation_space)
+        if isinstance(partition, str) and not any(Path(partition + end).is_file() for end in ("", ".zip", ".npz")):
+            partition = make_partition(partition, codec.coordinates, max_cells, partition_kwargs, seed)
+        elif not isinstance(partition, Partition):
+            partition = partition_of(partition)
+        elif not hasattr(partition, "coordinates"):
+            partition.setup(codec.coordinates)
+        self._aggregate = _Aggregator(codec, partition, output)
+        self.learning = False  # whether steps feed the partition's statistics
+        self.linked = False  # whether it belongs to a model in training, and so may still be empty
+        super().__init__(venv, self._aggregate.space)
+
+    @property
+    def partition(self) -> Partition:
+        """The partition in use. A new one must fit the wrapper's spaces."""
+        return self._aggregate.partition
+
+    @partition.setter
+    def partition(self, partition: Partition) -> None:
+        aggregate = _Aggregator(self._aggregate.codec, partition, self._aggregate.output)
+        if aggregate.space != self.observation_space:
+            raise ValueError(f"The partition has max_cells={partition.max_cells}, and the wrapper {self.partition.max_cells}.")
+        self._aggregate = aggregate
+
+    def reset(self) -> VecEnvObs:
+        return self._aggregate(self.venv.reset())
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, dones, infos = self.venv.step_wait()
+        # Not in reset(): learn() resets before any callback can link the wrapper.
+        if not (self.linked or self.partition.fitted):
+            raise RuntimeError(
+                "VecAggregateObservation has no learned partition. To train, pass PartitionUpdateCallback() to learn(). "
+                "To evaluate, wrap with VecAggregateObservation(env, model)."
+            )
+        for info in infos:
+            if "terminal_observation" in info:
+                info["terminal_observation"] = self._aggregate(info["terminal_observation"])[0]
+        return self._aggregate(obs, self.learning), rewards, dones, infos
+
+
+class AggregateObservation(gym.ObservationWrapper):
+    """
+    Apply a frozen copy of a learned partition to one env, outside SB3.
+
+    :param partition: anything that :func:`partition_of` takes
+    :param output: as for :class:`VecAggregateObservation`
+    """
+
+    def __init__(self, env: gym.Env, partition: Any, output: str = "centre") -> None:
+        super().__init__(env)
+        self.partition = partition_of(partition).freeze()
+        self._aggregate = _Aggregator(ObservationCodec(env.observation_space), self.partition, output)
+        self.observation_space = self._aggregate.space
+
+    def observation(self, observation: Any) -> Any:
+        return self._aggregate(observation)[0]
+
+
+class InfoActionMasks(gym.Wrapper):
+    """Offer ``info["action_mask"]``, Gymnasium's convention (as in Taxi), as sb3-contrib's ``action_masks()``."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, self._info = self.env.reset(**kwargs)
+        return obs, self._info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, self._info = self.env.step(action)
+        return obs, reward, terminated, truncated, self._info
+
+    def action_masks(self) -> np.ndarray:
+        """Which actions are allowed now."""
+        if "action_mask" not in self._info:
+            raise ValueError(f"{self.env} gives no info['action_mask']")
+        return np.asarray(self._info["action_mask"], dtype=bool)

@@ -1,0 +1,5 @@
+"""Run this package's algorithms in RL Zoo, without a fork. Needs the ``zoo`` extra."""
+
+from sb3_stateagg.zoo.registration import register
+
+__all__ = ["register"]

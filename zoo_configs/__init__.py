@@ -1,0 +1,1 @@
+"""RL Zoo configs, shipped as ``sb3_stateagg.zoo_configs``."""
