@@ -12,18 +12,26 @@ import torch
 import yaml
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.utils import LinearSchedule
 from threadpoolctl import threadpool_limits
 
 EVALUATION_EPISODES = 100
 EVALUATION_SEED = 1_000_000
 
 
+def zoo_entries(package: str, file: str) -> dict[str, Any]:
+    """An RL Zoo config that ships in ``package``."""
+    return yaml.safe_load((files(package) / file).read_text())
+
+
 def zoo_settings(package: str, file: str, env_id: str) -> dict[str, Any]:
-    """The entry for ``env_id`` in an RL Zoo config that ships in ``package``."""
-    entries = yaml.safe_load((files(package) / file).read_text())
+    """Its entry for ``env_id``."""
+    entries = zoo_entries(package, file)
     settings = dict(entries.get(env_id) or entries["default"])
     if "policy_kwargs" in settings:
         settings["policy_kwargs"] = eval(settings["policy_kwargs"])  # as the Zoo reads it
+    if str(settings.get("learning_rate")).startswith("lin_"):
+        settings["learning_rate"] = LinearSchedule(float(settings["learning_rate"][4:]), 0, 1)
     return settings
 
 
@@ -31,6 +39,12 @@ def evaluate(model: Any, env: str | Callable[[], gym.Env]) -> float:
     """Mean greedy return, on starts that training never saw."""
     envs = make_vec_env(env, n_envs=10, seed=EVALUATION_SEED)
     return float(np.mean(evaluate_policy(model, envs, EVALUATION_EPISODES, return_episode_rewards=True)[0]))
+
+
+def describe(scores: list[float]) -> str:
+    """Two table cells: the median, and every seed's score."""
+    texts = [f"{score:.0f}" if abs(score) >= 20 else f"{score:.2f}" for score in [np.median(scores), *scores]]
+    return f"{texts[0]} | {', '.join(texts[1:])}"
 
 
 def run(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, Any], seed: int) -> dict[str, Any]:

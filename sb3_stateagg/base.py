@@ -54,7 +54,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     :param learning_starts: steps of purely random actions, in the model's life
     :param gamma: the discount factor
     :param train_freq: transitions between refits; fewer at first, and more once the memory is large
-    :param exploration_fraction: the share of ``learn()`` over which epsilon falls. It never rises again.
+    :param exploration_fraction: the share of all training, earlier calls of ``learn()`` included, over which epsilon falls
     :param exploration_initial_eps: epsilon at first
     :param exploration_final_eps: epsilon from then on
     :param max_cells: the most cells; the default depends on the partition and the observation space
@@ -87,13 +87,13 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 1.0,
         buffer_size: int = 100_000,
-        learning_starts: int = 100,
+        learning_starts: int = 1000,
         *,
-        gamma: float = 0.99,
+        gamma: float = 0.995,
         train_freq: int | tuple[int, str] = 1000,
-        exploration_fraction: float = 0.1,
-        exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float = 0.05,
+        exploration_fraction: float = 0.8,
+        exploration_initial_eps: float = 0.35,
+        exploration_final_eps: float = 0.02,
         max_cells: int | None = None,
         estimator: str | None = None,
         partition_kwargs: dict[str, Any] | None = None,
@@ -253,13 +253,15 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> A:
-        """As for DQN. Cells, values, temperature and epsilon always carry on from where they were."""
+        """As for DQN. Cells, values, temperature and epsilon carry on from where they were."""
         if self.env is None:
             raise ValueError("The model has no env: pass env= to load(), or call set_env().")
         tb_log_name = tb_log_name or type(self).__name__
         total_timesteps, callback = self._setup_learn(
             integer("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
         )
+        if total_timesteps > self.num_timesteps:
+            self._plan_exploration(total_timesteps - self.num_timesteps)
         callback.on_training_start(locals(), globals())
         try:
             rollout, going = self._resume_rollout(), True
@@ -290,7 +292,6 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         assert self.env is not None
         sampled = self.on_policy and (self.policy.estimator.online or self.fixed_policy is not None)
         before = self._rollout
-        self._schedule_exploration(0)
         self._rollout = Rollout(self.env, self._vec_normalize_env, self.policy, self._last_obs, self._behave, sampled)
         if sampled and before is not None and before.obs is self._last_obs:
             self._rollout.pending = before.pending
@@ -314,15 +315,22 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         learning_rate = self.lr_schedule(self._current_progress_remaining)
         self.policy.learner.update(block, learning_rate, rate if self.on_policy else 0.0)
 
+    def _plan_exploration(self, budget: int) -> None:
+        """Epsilon carries on, unless this call is most of the model's life: then a short trial run must not end exploring."""
+        explorer = self.policy.explorer
+        self._exploration_steps = self.exploration_fraction * (explorer.steps + budget)
+        if budget > explorer.steps and self._exploration_steps:
+            explorer.progress = min(explorer.progress, explorer.steps / self._exploration_steps)
+        self._schedule_exploration(0)
+
     def _schedule_exploration(self, steps: int) -> float:
         explorer = self.policy.explorer
         explorer.steps += steps
         if explorer.progress < 1:
-            span = self.exploration_fraction * self._total_timesteps
-            explorer.progress = min(explorer.progress + steps / span, 1.0) if span else 1.0 * (self._total_timesteps > 0)
-        explorer.rate = self.exploration_final_eps + (1 - explorer.progress) * (
-            self.exploration_initial_eps - self.exploration_final_eps
-        )
+            due = explorer.steps / self._exploration_steps if self._exploration_steps else 1.0
+            explorer.progress = min(max(explorer.progress, due), 1.0)
+        final = self.exploration_final_eps
+        explorer.rate = final + (1 - explorer.progress) * (self.exploration_initial_eps - final)
         return explorer.rate
 
     def dump_logs(self) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from sb3_stateagg.compiled import kernel
 from sb3_stateagg.state import Stateful
 
-X = {}
 MAX_HOLD = 30
+FEW_TERMINATIONS = 10
 NO_MASKS = np.zeros((0, 0), bool)
 _NO_HOLDS = np.zeros((0, 2), np.int64)
 
@@ -23,8 +23,6 @@ def _choose(
     holds: np.ndarray,
     actions: np.ndarray,
     chances: np.ndarray,
-    mh,
-    zp,
 ) -> None:
     """
     Epsilon-greedy among the allowed actions, with ties broken at random.
@@ -36,7 +34,7 @@ def _choose(
     masked = masks.shape[1] > 0
     for i in range(len(q)):
         if len(holds) and holds[i, 1] > 0 and (not masked or masks[i, holds[i, 0]]):
-            actions[i], chances[i] = holds[i, 0], 1.0
+            actions[i], chances[i] = holds[i, 0], 1 / q.shape[1]
             holds[i, 1] -= 1
             continue
         best, ties, allowed = -np.inf, 0, 0
@@ -55,7 +53,7 @@ def _choose(
                 skip -= 1
         chances[i] = epsilon / allowed + ((1 - epsilon) / ties if q[i, actions[i]] == best else 0.0)
         if explore and len(holds):
-            holds[i, 0], holds[i, 1] = actions[i], int(min((1 - draws[i, 2]) ** -zp, mh)) - 1
+            holds[i, 0], holds[i, 1] = actions[i], int(min(1 / (1 - draws[i, 2]), MAX_HOLD)) - 1
 
 
 def epsilon_greedy(
@@ -64,7 +62,7 @@ def epsilon_greedy(
     """An action for each row of ``q``, and the probability with which it was chosen."""
     n = len(q)
     actions, chances = np.empty(n, np.int64), np.empty(n)
-    _choose(q, masks, epsilon, rng.random((n, 3)), holds, actions, chances, X.get("mh", 30), X.get("zp", 1.0))
+    _choose(q, masks, epsilon, rng.random((n, 3)), holds, actions, chances)
     return actions, chances
 
 
@@ -98,7 +96,7 @@ class Explorer(Stateful):
 
     def choose(self, q: np.ndarray, masks: np.ndarray, epsilon: float, hold: bool) -> tuple[np.ndarray, np.ndarray]:
         """:func:`epsilon_greedy` for one row per env."""
-        if not (hold and (self.progress < 1 or X.get("forever")) and self.terminations < X.get("terms", 10)):
+        if not (hold and self.terminations < FEW_TERMINATIONS):
             return epsilon_greedy(q, masks, epsilon, self.rng)
         if len(self.holds) != len(q):
             self.holds = np.zeros((len(q), 2), np.int64)

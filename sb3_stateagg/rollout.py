@@ -75,7 +75,8 @@ class Rollout:
             next_action = self.pending.action.copy() if ended else self.pending.action
             for i in np.flatnonzero(dones & ~block.terminated) if ended else ():
                 last = infos[i]["terminal_observation"]
-                next_action[i] = self.behave(last, block.next_obs[i : i + 1], block.next_mask[i : i + 1], False).action[0]
+                row = block.rows(slice(i, i + 1))
+                next_action[i] = self.behave(last, row.next_obs, policy.estimator.next_masks(row), False).action[0]
             block = Transitions(*block[:6], next_action, *block[7:])
         self.obs, self.x, self.masks = obs, x, masks
         return block, actions, obs, rewards, dones, infos
@@ -90,14 +91,10 @@ class Rollout:
         policy = self.policy
         next_obs, terminated, masks = block.next_obs.copy(), block.terminated.copy(), block.next_mask.copy()
         for i in np.flatnonzero(dones):
+            next_obs[i] = policy.encode(infos[i]["terminal_observation"], f"the last observation of env {i}, row")[0][0]
             terminated[i] = not infos[i].get("TimeLimit.truncated", False)
+            masks[i] = False  # unknown: the env can no longer be asked
             policy.explorer.end_episode(int(i), bool(terminated[i]))
-            if not terminated[i]:
-                last = policy.encode(infos[i]["terminal_observation"], f"env {i}'s last observation, row")[0]
-                next_obs[i] = last[0]
-                if self.masked:  # that state's mask is gone; what was tried in its cell is the best guess
-                    tried = policy.estimator.visit_counts(last)[0] > 0
-                    masks[i] = tried if tried.any() else True
         return block._replace(
             next_obs=next_obs, terminated=terminated, next_mask=masks, follow=np.where(dones, 0, block.follow)
         )
@@ -125,7 +122,7 @@ def ask_fixed_policy(fixed_policy: Any, policy: AggregationPolicy, obs: Any, bat
                 choice.probability[i] = answer[choice.action[i]]
             else:
                 choice.action[i] = codec.numbers(answer).item()
-    if masks.size and not masks[np.arange(n), choice.action].all():
+    if batched and masks.size and not masks[np.arange(n), choice.action].all():
         raise ValueError("fixed_policy chose an action that the env's action_masks() forbids")
     return choice
 

@@ -254,7 +254,7 @@ class Partition(Settings, Stateful, ABC):
                 raise ValueError(f"Expected an array of shape (points, coordinates), got shape {rows.shape}")
             self.setup(Coordinates.unbounded(rows.shape[1]))
         size = len(self.coordinates)
-        if rows.shape[-1:] != (size,) and not (size == 1 and rows.ndim == 1) or rows.ndim > 2:
+        if (rows.shape[-1:] != (size,) and not (size == 1 and rows.ndim == 1)) or rows.ndim > 2:
             raise ValueError(f"Expected points with {size} coordinates, got shape {rows.shape}")
         rows = rows.reshape(-1, size)
         self.coordinates.check(rows)

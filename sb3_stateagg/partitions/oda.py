@@ -9,17 +9,33 @@ from typing import ClassVar
 
 import numpy as np
 
+from sb3_stateagg.compiled import kernel
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.divergences import KL, SQUARED_EUCLIDEAN, anneal_steps, merge_close
 from sb3_stateagg.settings import setting
 
-PERTURBATION = 0.3  # a new pair starts 4 * 0.3**2 = 0.36 T apart,
-MERGE_DISTANCE = 0.5  # and holds only if it has moved beyond 0.5 T
+# Codevectors merge when closer than this share of the temperature. It has to exceed their noise, so it is small
+# only for the first few, which get many draws each.
+MERGE_PER_CODEVECTOR = 0.04
+MAX_MERGE = 0.5
+PERTURBATION = 0.72  # a new pair starts this share of the merge distance apart, and holds only if it moves further
 IDLE_MASS = 0.05  # of the mean mass
 DRAWS_PER_CODEVECTOR = 12
-MIN_DRAWS = 400
+MIN_DRAWS = 2000
 MAX_ROUNDS = 200
 HISTORY_ROWS = 1000
+POWER_ITERATIONS = 4
+
+
+@kernel()
+def _scatter_times(residuals: np.ndarray, cells: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
+    """Add to ``out[k]`` the scatter matrix of cell k's residuals, times ``vectors[k]``."""
+    for i in range(len(cells)):
+        along = 0.0
+        for j in range(residuals.shape[1]):
+            along += residuals[i, j] * vectors[cells[i], j]
+        for j in range(residuals.shape[1]):
+            out[cells[i], j] += along * residuals[i, j]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,7 +45,7 @@ class ODAPartition(Codebook):
 
     :param cooling: the factor by which the temperature falls (the paper's gamma)
     :param min_temperature: the codebook stops growing here, even below ``max_cells``
-    :param step_schedule: the paper's step sizes beta: ``harmonic`` is 1/n, ``log`` is 1/(1 + n log n)
+    :param step_schedule: the paper's step sizes beta: ``harmonic`` is 1/n, ``log`` falls as 1/(1 + n log n)
     """
 
     cooling: float = setting(0.8, 0.01, 0.99)
@@ -87,10 +103,14 @@ class ODAPartition(Codebook):
             error = np.bincount(cells, least, size)
             split = np.argsort(-error, kind="stable")[: limit - size]
             split = split[error[split] > 1e-9 * self.temperature]
-            codebook, mass = self._perturb(codebook, mass, split, rng)
-            self._converge(z, codebook, mass, rng)
+            close = min(MERGE_PER_CODEVECTOR * (size + len(split)), MAX_MERGE) * self.temperature
+            if len(split):
+                codebook[:, split], twins = self._twins(z, cells, codebook, PERTURBATION * close, rng)[:, :, split]
+                mass[split] /= 2
+                codebook, mass = self._inside(np.hstack([codebook, twins])), np.r_[mass, mass[split]]
+            self._converge(z, codebook, mass, len(split) < size / 8, rng)
 
-            merge_close(codebook.T.copy(), codebook, mass, MERGE_DISTANCE * self.temperature, self.code)
+            merge_close(codebook.T.copy(), codebook, mass, close, self.code)
             keep = mass > IDLE_MASS / len(mass)
             codebook, mass = self._inside(codebook[:, keep]), mass[keep] / mass[keep].sum()
             slots = np.r_[slots, np.full(len(split), -1)][keep]
@@ -106,23 +126,28 @@ class ODAPartition(Codebook):
         self.history = np.vstack([self.history, history])[-HISTORY_ROWS:]
         return codebook, mass, slots
 
-    def _perturb(
-        self, codebook: np.ndarray, mass: np.ndarray, split: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Replace the chosen codevectors by pairs that share their mass."""
-        chosen = codebook[:, split]
-        delta = PERTURBATION * np.sqrt(self.temperature / len(codebook)) * rng.choice([-1.0, 1.0], chosen.shape)
-        if self.code == SQUARED_EUCLIDEAN:
-            codebook[:, split], twins = chosen + delta, chosen - delta
-        else:  # the same divergence apart, to second order, and still positive
-            ratio = np.exp(np.clip(delta * np.sqrt(2 / chosen if self.code == KL else 2), -1, 1))
-            codebook[:, split], twins = chosen * ratio, chosen / ratio
-        mass[split] /= 2
-        return self._inside(np.hstack([codebook, twins])), np.r_[mass, mass[split]]
+    def _twins(
+        self, z: np.ndarray, cells: np.ndarray, codebook: np.ndarray, apart: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each codevector, perturbed both ways along its cell's principal axis: the first direction to turn unstable."""
+        # The step in each coordinate that costs a divergence of 1, to second order.
+        unit = np.ones_like(codebook) if self.code == SQUARED_EUCLIDEAN else np.sqrt(2 * codebook ** (1 + (self.code != KL)))
+        residuals = (z - codebook.T[cells]) / unit.T[cells] / np.sqrt(self.temperature)
+        axes = rng.normal(size=codebook.T.shape)
+        for _ in range(POWER_ITERATIONS):
+            product = np.zeros_like(axes)
+            _scatter_times(residuals, cells, axes, product)
+            axes = product / (np.linalg.norm(product, axis=1, keepdims=True) + 1e-300)
+        delta = np.sqrt(apart) / 2 * axes.T * unit
+        if self.code != SQUARED_EUCLIDEAN:
+            delta = delta.clip(-codebook / 2, codebook / 2)
+        return np.array([codebook + delta, codebook - delta])
 
-    def _converge(self, z: np.ndarray, codebook: np.ndarray, mass: np.ndarray, rng: np.random.Generator) -> None:
-        """Eq. 6-7 on random draws. n starts above the number of codevectors, so that no step erases one."""
+    def _converge(
+        self, z: np.ndarray, codebook: np.ndarray, mass: np.ndarray, settled: bool, rng: np.random.Generator
+    ) -> None:
+        """Eq. 6-7 on random draws. n starts well above 1, so that the first steps do not erase what is known."""
         draws = max(DRAWS_PER_CODEVECTOR * len(mass), MIN_DRAWS)
-        n = np.arange(draws) + max(3.0 * len(mass), 20.0)
-        steps = 1 / n if self.step_schedule == "harmonic" else 1 / (1 + n * np.log(n))
+        n = np.arange(draws) + draws * (1.0 if settled else 0.1)
+        steps = 1 / n if self.step_schedule == "harmonic" else np.log(n[0]) / (1 + n * np.log(n))
         anneal_steps(z[rng.integers(len(z), size=draws)], steps, codebook, mass, self.temperature, self.code)

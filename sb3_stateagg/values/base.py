@@ -65,6 +65,14 @@ class Estimator(Settings, Stateful, ABC):
         """How often each action was taken in each state's cell. Shape (n, actions)."""
         return self.visits[self.cells(x)].reshape(len(x), self.actions.n)
 
+    def next_masks(self, block: Transitions) -> np.ndarray:
+        """The block's masks. Where one is unknown, the actions tried in that cell are the best guess."""
+        masks = block.next_mask
+        if masks.size and len(unknown := np.flatnonzero(~masks.any(axis=1))):
+            tried, masks = self.visit_counts(block.next_obs[unknown]) > 0, masks.copy()
+            masks[unknown] = tried | ~tried.any(axis=1, keepdims=True)
+        return masks
+
     def uncertainty(self, x: np.ndarray) -> np.ndarray:
         """Variance left at each state, where 1 is the variance before any data."""
         return 1 / (1 + self.visit_counts(x).sum(axis=1))

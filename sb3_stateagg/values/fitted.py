@@ -27,13 +27,13 @@ class Fitted(Estimator):
 
     :param sweeps: rounds of targets and fitting in one refit
     :param trace: lambda of the lambda-returns
-    :param off_trace: lambda across an action that the present policy would not take. Above 0 it spreads rewards
-        faster, and biases values towards those of the exploring policy.
+    :param stale_trace: lambda across an action that was greedy when it was taken and no longer is. Above 0 it
+        keeps errors of approximation from piling up, and biases values towards those of earlier policies.
     """
 
     sweeps: int = setting(5, 1, 1000)
     trace: float = setting(0.8, 0.0, 1.0)
-    off_trace: float = setting(0.0, 0.0, 1.0)
+    stale_trace: float = setting(0.0, 0.0, 1.0)
 
     online: ClassVar[bool] = False
     learned: ClassVar[dict[str, str]] = {**Estimator.learned, "value_range": "two", "seen": "", "until_due": "", "epsilon": ""}
@@ -85,7 +85,7 @@ class Fitted(Estimator):
 
             successor, loose = self.memory.successors()
             self._prepare(data.next_obs[loose], inherited)
-            returns = np.empty(n)
+            returns, masks = np.empty(n), self.next_masks(data)
             for _ in range(self.sweeps):
                 loss = lambda_returns(
                     self._remembered_q(),
@@ -93,11 +93,12 @@ class Fitted(Estimator):
                     data.action,
                     data.reward,
                     data.next_action,
-                    data.next_mask,
+                    masks,
+                    data.probability,
                     self.task.gamma,
                     self.epsilon,
                     self.trace,
-                    self.off_trace,
+                    self.stale_trace,
                     *self.value_range,
                     returns,
                 )
@@ -105,9 +106,13 @@ class Fitted(Estimator):
             self._finish()
             self.loss = loss / n
             self.n_updates += self.sweeps
-            bulk = min(self.seen, 2 * self.memory.capacity)
-            self.until_due = max(min(self.task.train_freq, self.seen // 4), bulk // MAX_REFITS_PER_MEMORY, 1)
+            self.until_due = max(min(self.task.train_freq, self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
             self._indexed = self.memory.n_thinnings, n
+
+    @property
+    def _bulk(self) -> int:
+        """The number of transitions that sets the pace: all so far, until the memory has long been full."""
+        return min(self.seen, 2 * self.memory.capacity)
 
     def _index(self, data: Transitions, start: int) -> None:
         """Derive what sweeps need from the rows from ``start`` on; earlier ones are done."""

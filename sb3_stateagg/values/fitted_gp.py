@@ -1,7 +1,5 @@
 """A sparse Gaussian process with the cells' centres as inducing points, refitted on remembered transitions."""
 
-import json
-import os
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,10 +13,10 @@ from sb3_stateagg.values.gp import CHUNK, Smoothed, lower_inverse
 from sb3_stateagg.values.memory import Transitions
 from sb3_stateagg.values.ridge import SharedRidge
 
-X = {}
 JITTER = 1e-6
 MAX_CACHED_FEATURES = 2**30  # 4 GiB
 RELEVANCE_POINTS = 512
+MIN_RELEVANCE_CELLS = 8
 MIN_RELEVANCE = 0.1
 
 
@@ -42,24 +40,41 @@ def _accumulate(features: np.ndarray, rows: np.ndarray, columns: np.ndarray, tar
             total[k] += target * row[k]
 
 
+@compiled.kernel(reorder=True)
+def _swap_each_coordinate(z: np.ndarray, centres: np.ndarray, spans: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """``out[j, i]``: how the values at ``z[i]`` change when its coordinate j is another point's. ``spans`` is 1 + r^2."""
+    for i in range(len(z)):
+        for j in range(len(centres)):
+            own, other = z[i, j], z[(i + len(z) // 2) % len(z), j]
+            for c in range(len(weights)):
+                total = 0.0
+                for k in range(centres.shape[1]):
+                    added = (other - own) * (other + own - 2 * centres[j, k])
+                    total -= weights[c, k] * added / (spans[i, k] * (spans[i, k] + added))
+                out[j, i, c] = total
+
+
 @dataclass(eq=False, kw_only=True)
 class FittedGP(Fitted, Smoothed):
     """
     :param action_variance: the prior variance of what an action's value does not share with the others'
     :param learn_relevance: stretch each coordinate by how much the values depend on it
+    :param averaging: act on a moving average of the fits, over this share of the transitions so far
     """
 
-    off_trace: float = setting(0.8, 0.0, 1.0)
+    stale_trace: float = setting(0.8, 0.0, 1.0)
     action_variance: float = setting(0.01, 1e-6, 1e3)
     learn_relevance: bool = setting(True)
+    averaging: float = setting(0.1, 0.0, 1.0)
 
     name: ClassVar[str] = "fitted_gp"
-    learned: ClassVar[dict[str, str]] = {**Fitted.learned, **Smoothed.learned}
+    learned: ClassVar[dict[str, str]] = {**Fitted.learned, **Smoothed.learned, "fitted_at": ""}
 
     def _start(self) -> None:
         cells, actions = self.partition.max_cells, self.actions
         slopes = np.zeros((1, 0)) if actions.joint else actions.positions
-        self._shared = np.c_[np.ones(actions.n_columns), np.sqrt(X.get("slope", 1.0) * self.action_variance) * slopes]
+        self._shared = np.c_[np.ones(actions.n_columns), np.sqrt(self.action_variance) * slopes]
+        self.fitted_at = 0
         super()._start()
         self._require_room(max(actions.n_columns, self._shared.shape[1] ** 2) * cells**2, "Gram matrices")
         features = self.task.buffer_size * actions.n_points * cells
@@ -67,29 +82,27 @@ class FittedGP(Fitted, Smoothed):
         self._features = np.empty((0, 0), np.float32)
 
     def relevance(self) -> np.ndarray | None:
-        """The root of the mean slope of Q along each standardised coordinate, scaled to a mean square of 1."""
-        partition = self.partition
-        points = partition.sample[: partition.seen]
+        """
+        How much Q, and the gaps between actions, change when a coordinate is swapped for another point's.
+
+        A swap also shows the effect of a switch such as a contact sensor, whose slope is zero wherever it is seen.
+        The result is the root of that change, scaled to a mean square of 1.
+        """
+        basis, moving = self.basis, self.partition.deviation > 0
+        if not self.learn_relevance or len(basis) < MIN_RELEVANCE_CELLS or not moving.any():
+            return None
+        points = self.partition.sample[: self.partition.seen]
         points = np.ascontiguousarray(points[:: max(len(points) // RELEVANCE_POINTS, 1)])
-        if not self.learn_relevance or len(self.basis) < 8:
+        changes = np.empty((points.shape[1], len(points), len(self.weights)))
+        z, weights = (points - basis.shift) * basis.scale, self.weights / (np.abs(self.weights).max() or 1.0)
+        _swap_each_coordinate(z, basis.centres, 1 / basis.features(points), weights, changes)
+        importance = np.zeros(len(moving))
+        for part in (changes, changes - changes.mean(axis=2, keepdims=True)):
+            size = np.sqrt(np.square(part).mean(axis=(1, 2)))
+            importance += size / (size.sum() or 1.0)
+        if not importance.any():
             return None
-        features = self.basis.features(points)
-        z = (points - self.basis.shift) * self.basis.scale
-        slopes = np.zeros(len(partition.shift))
-        gaps = np.zeros(len(partition.shift))
-        gs = []
-        for weights in self.weights:
-            pull = features**2 * weights
-            gs.append(z * pull.sum(axis=1, keepdims=True) - pull @ self.basis.centres.T)
-        gs = np.array(gs) * self.basis.scale * partition.deviation
-        slopes = np.abs(gs).mean(axis=(0, 1))
-        gaps = np.abs(gs - gs.mean(0)).mean(axis=(0, 1))
-        if not slopes.max() > 0:
-            return None
-        slopes = slopes / slopes.mean() + X.get("gap", 0) * gaps / (gaps.mean() + 1e-300)
-        slopes = slopes ** (2 * X.get("rp", 0.5))
-        moving = partition.deviation > 0
-        return np.where(moving, np.maximum(np.sqrt(slopes / slopes[moving].mean()), MIN_RELEVANCE), 1.0)
+        return np.where(moving, np.maximum(np.sqrt(importance / importance[moving].mean()), MIN_RELEVANCE), 1.0)
 
     def _centre_noise(self) -> np.ndarray:
         """A centre's value is the mean of its cell's targets."""
@@ -152,8 +165,7 @@ class FittedGP(Fitted, Smoothed):
                 blas.dsyrk(1.0, kernel * np.sqrt(counts), beta=1.0, c=gram, lower=True)
                 for gram, counts in zip(grams, inherited.T, strict=True)
             ]
-        noise = self.noise * (len(self._rows) / 25000) ** X.get("np", 0)
-        self._ridge = SharedRidge(grams, kernel, kernel_inverse, self._shared, self.action_variance, noise)
+        self._ridge = SharedRidge(grams, kernel, kernel_inverse, self._shared, self.action_variance, self.noise)
 
     def _remembered_q(self) -> np.ndarray:
         weights, offset = self._latest
@@ -165,7 +177,7 @@ class FittedGP(Fitted, Smoothed):
         return q.reshape(-1, self.actions.n)
 
     def _fit(self, returns: np.ndarray) -> None:
-        offset = float(returns.mean() + X.get("opt", 0) * returns.std()) if self._prior is None else self._latest[1]
+        offset = float(returns.mean()) if self._prior is None else self._latest[1]
         totals = np.zeros_like(self.weights)
         _accumulate(self._features, self._rows, self._columns, returns - offset, totals)
         if self._prior is None:
@@ -175,10 +187,12 @@ class FittedGP(Fitted, Smoothed):
 
     def _finish(self) -> None:
         weights, offset = self._latest
-        new = self.seen - getattr(self, "_at", 0)
-        self._at = self.seen
-        tau = min(1, new / (X.get("avg", 1e-9) * self.seen))
-        self.weights, self.offset = self.weights + tau * (weights - self.weights), self.offset + tau * (offset - self.offset)
+        share = min((self.seen - self.fitted_at) / (self.averaging * self._bulk), 1.0) if self.averaging else 1.0
+        self.weights, self.offset = (
+            self.weights + share * (weights - self.weights),
+            self.offset + share * (offset - self.offset),
+        )
+        self.fitted_at = self.seen
         self.values = self.offset + self.at_points(self.basis.points, self.weights)
         self._cached_inverse = None
         del self._ridge

@@ -17,7 +17,7 @@ class Transitions(NamedTuple):
     terminated: np.ndarray  #: bool: nothing follows. A time limit does not count.
     follow: np.ndarray  #: int64: rows until the same episode's next transition, or 0 if it ended
     next_action: np.ndarray  #: int64: the action taken next (SARSA), or -1 for the best one
-    next_mask: np.ndarray  #: bool (n, actions): what is allowed next; (n, 0) if everything is
+    next_mask: np.ndarray  #: bool (n, actions): what is allowed next, all False if unknown; (n, 0) if everything is
     probability: np.ndarray  #: float64: the chance with which ``action`` was chosen
 
     @classmethod

@@ -50,7 +50,7 @@ class TDTable(Estimator):
             block.terminated,
             next_cells,
             block.next_action,
-            block.next_mask,
+            self.next_masks(block),
             block.probability if self.weight_by_probability else _UNWEIGHTED,
             self.task.gamma,
             rate,

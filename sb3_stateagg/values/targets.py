@@ -101,10 +101,11 @@ def lambda_returns(
     reward: np.ndarray,
     next_action: np.ndarray,
     next_mask: np.ndarray,
+    probability: np.ndarray,
     gamma: float,
     epsilon: float,
     trace: float,
-    off_trace: float,
+    stale_trace: float,
     low: float,
     high: float,
     returns: np.ndarray,
@@ -114,7 +115,7 @@ def lambda_returns(
 
     :param q: action values of every remembered state, then of the loose ends (see ``Memory.successors``)
     :param trace: lambda, where the next action is one that the target policy prefers
-    :param off_trace: lambda elsewhere: 0 is Watkins's rule, ``trace`` is Peng's
+    :param stale_trace: lambda where it was preferred only when it was taken. Exploratory actions always cut the trace.
     :param low: the least value that the rewards allow
     :param high: the greatest
     :return: the sum of squared differences from the present values
@@ -127,8 +128,8 @@ def lambda_returns(
             if row < len(action):
                 if q[row, action[row]] >= best:
                     value += trace * (returns[row] - q[row, action[row]])
-                else:
-                    value += off_trace * (returns[row] - value)
+                elif probability[row] > 0.5:
+                    value += stale_trace * (returns[row] - value)
             total += gamma * min(max(value, low), high)
         returns[i] = total
         loss += (total - q[i, action[i]]) ** 2

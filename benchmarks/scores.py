@@ -1,0 +1,140 @@
+"""
+Final greedy returns for every learning claim in the docs that has no neural baseline.
+
+    python benchmarks/scores.py defaults pasa zoo resume envs long small masks finite wrapped
+"""
+
+import argparse
+import io
+import resource
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import trial
+from joblib import Parallel, delayed
+from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_stateagg import ODAQ, InfoActionMasks, PartitionUpdateCallback, VecAggregateObservation
+from sb3_stateagg.algorithms import ALGORITHMS
+
+STEPS = {
+    "CartPole-v1": 25_000,
+    "MountainCar-v0": 60_000,
+    "Acrobot-v1": 50_000,
+    "LunarLander-v3": 100_000,
+    "Taxi-v4": 200_000,
+    "Pendulum-v1": 20_000,
+    "MountainCarContinuous-v0": 30_000,
+}
+
+
+def plain(algorithm, env, steps, seed, **settings):
+    run = trial.run(f"sb3_stateagg.{algorithm}", env, {"policy": "MlpPolicy", **settings, "n_timesteps": steps}, seed)
+    return {"": run["score"], "CPU seconds": run["seconds"]}
+
+
+def configured(name, env, seed):
+    settings = trial.zoo_settings("sb3_stateagg.zoo_configs", f"{name}.yml", env)
+    return {"": trial.run(f"sb3_stateagg.{ALGORITHMS[name].__name__}", env, settings, seed)["score"]}
+
+
+def resumed(env, seed):
+    model = ODAQ("MlpPolicy", env, seed=seed).learn(STEPS[env])
+    model.save(file := io.BytesIO())
+    scores = {"as saved": trial.evaluate(model, env)}
+    for steps in (1000, 20_000):
+        scores[f"{steps:,} steps later"] = trial.evaluate(ODAQ.load(file, env).learn(steps), env)
+    return scores
+
+
+def long_run(seed):
+    """Memory is the growth of the process's peak, so the first run in each process gives the figure."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    short, long = (plain("ODAQ", "CartPole-v1", steps, seed) for steps in (100_000, 1_000_000))
+    megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return {"": long[""], "time / that of 100k": long["CPU seconds"] / short["CPU seconds"], "MB added to the peak": megabytes}
+
+
+def masked_taxi(steps, seed):
+    make = partial(make_vec_env, "Taxi-v4", wrapper_class=InfoActionMasks)
+    model = ODAQ("MlpPolicy", make(), seed=seed).learn(steps)
+    with_masks = evaluate_with_masks(model, make(10, trial.EVALUATION_SEED), trial.EVALUATION_EPISODES)[0]
+    return {"with masks": with_masks, "without": plain("ODAQ", "Taxi-v4", steps, seed)[""]}
+
+
+def finite(env_id, kwargs, seed):
+    """Reward per step with 140 cells, on a new MDP for each seed."""
+    env = partial(gym.make, env_id, mdp_seed=seed, **kwargs)
+    settings = trial.zoo_settings("sb3_stateagg.zoo_configs", "pasa_sarsa.yml", env_id)
+    pasa = trial.run("sb3_stateagg.PASASarsa", env, settings, seed)["score"]
+    settings.pop("partition_kwargs", None)
+    return {"PASASarsa": pasa / 1000, "GridSarsa": trial.run("sb3_stateagg.GridSarsa", env, settings, seed)["score"] / 1000}
+
+
+def wrapped(algorithm, seed):
+    settings = trial.zoo_settings("sb3_stateagg.zoo_configs", f"{algorithm.__name__.lower()}_oda.yml", "CartPole-v1")
+    (wrapper,), (callback,) = (settings.pop(key)[0].values() for key in ("vec_env_wrapper", "callback"))
+    env = VecAggregateObservation(make_vec_env("CartPole-v1", settings.pop("n_envs", 1)), **wrapper)
+    steps = settings.pop("n_timesteps")
+    algorithm(env=env, seed=seed, **settings).learn(steps, PartitionUpdateCallback(**callback)).save(file := io.BytesIO())
+    model = algorithm.load(file)
+    env = VecAggregateObservation(make_vec_env("CartPole-v1", 10, trial.EVALUATION_SEED), model, wrapper["output"])
+    return {"": evaluate_policy(model, env, trial.EVALUATION_EPISODES)[0]}
+
+
+def zoo_rows():
+    compared = {*list(STEPS)[:4], "Pendulum-v1"}  # compare.py has these
+    for name in ALGORITHMS:
+        for env in trial.zoo_entries("sb3_stateagg.zoo_configs", f"{name}.yml"):
+            if env not in ("default", *FINITE) and not (name == "odaq" and env in compared):
+                yield f"{name}, {env}", partial(configured, name, env)
+
+
+FINITE = {"RewardGridworld-v0": {}, "RandomMDP-v0": {"n_states": 1000}}
+CAPPED_CARTPOLE = partial(gym.make, "CartPole-v1", max_episode_steps=1000)
+SUITES = {
+    "defaults": {f"{env}, {steps:,}": partial(plain, "ODAQ", env, steps) for env, steps in STEPS.items()},
+    "pasa": {
+        f"{env}, {steps:,}": partial(plain, "PASASarsa", env, steps) for env, steps in STEPS.items() if "Lunar" not in env
+    },
+    "zoo": dict(zoo_rows()),
+    "resume": {env: partial(resumed, env) for env in list(STEPS)[:5]},
+    "envs": {f"{env}, 8 envs": partial(plain, "ODAQ", env, STEPS[env], n_envs=8) for env in list(STEPS)[:4]},
+    "long": {"CartPole-v1, 1,000,000": long_run},
+    "small": {
+        **{f"CartPole to 1000, {k} cells": partial(plain, "ODAQ", CAPPED_CARTPOLE, 50_000, max_cells=k) for k in (16, 28)},
+        "CartPole-v1, 40 cells": partial(plain, "ODAQ", "CartPole-v1", 25_000, max_cells=40),
+    },
+    "masks": {f"Taxi-v4, {steps:,}": partial(masked_taxi, steps) for steps in (10_000, 20_000, 40_000)},
+    "finite": {env: partial(finite, env, kwargs) for env, kwargs in FINITE.items()},
+    "wrapped": {algorithm.__name__: partial(wrapped, algorithm) for algorithm in (PPO, DQN)},
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--only", default="", help="run only the rows whose name holds this")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--jobs", type=int, default=-1)
+    args = parser.parse_args()
+    for suite in args.suites:
+        rows = {name: row for name, row in SUITES[suite].items() if args.only in name}
+        runs = Parallel(args.jobs, return_as="generator")(
+            delayed(row)(seed=seed) for row in rows.values() for seed in args.seeds
+        )
+        print(f"\n| {suite} | Median | Each seed |\n|---|---|---|")
+        for name in rows:
+            results = [next(runs) for _ in args.seeds]
+            for key in results[0]:
+                print(
+                    f"| {name}{key and ', '}{key} | {trial.describe(np.array([each[key] for each in results]))} |", flush=True
+                )
+
+
+if __name__ == "__main__":
+    main()

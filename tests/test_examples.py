@@ -1,0 +1,81 @@
+"""The examples, and the code in the README and the docs."""
+
+import json
+import re
+import runpy
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.helpers import ROOT
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def run_example(line):
+        name, *arguments = line.split()
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("sys.argv", [name, *arguments])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_example
+
+
+def drawn(path):
+    return np.asarray(Image.open(path).convert("L")).std() > 10
+
+
+@pytest.mark.parametrize(
+    ("line", "pattern"),
+    [
+        ("quickstart.py", r"Mean return: 500\s+Action 1 in cell"),
+        ("compare_dqn.py 1000", r"ODAQ: return \d+ .*\nDQN: return \d+"),
+        ("wrapper_ppo.py 1000", r"Return \d+ on \d\d cells"),
+        ("continuous_actions.py", r"\[-2\. .* 2\.\]\nMean return: -[12]\d\d"),
+        ("action_masks.py", r"With masks: [78]\.\d\nWithout masks: -?\d"),
+        ("export_c.py", r"Mean return 500 from \d{3} bytes"),
+    ],
+)
+def test_short_examples(run, line, pattern):
+    assert re.search(pattern, run(line))
+
+
+def test_plots(run, tmp_path):
+    run("plot_partition.py 350")
+    assert all(drawn(tmp_path / name) for name in ("cells.png", "annealing.png", "growth.gif"))
+
+
+def test_pasa_table(run, tmp_path):
+    run("pasa_table1.py --states 250 --trials 3 --steps 2e6 --jobs 1 --settings fast --json rows.json")
+    rows = json.loads((tmp_path / "rows.json").read_text())
+    assert [(row["states"], row["gamma"]) for row in rows] == [(250, 0), (250, 0.99)]
+    assert all(0 < row["pasa"] < row["fixed"] for row in rows)
+    assert drawn(tmp_path / "pasa_fig4.png")
+    assert "| 250 | 0.99 |" in run("pasa_table1.py --states 250 --trials 2 --steps 1e5 --jobs 1")
+
+
+def test_pasa_cycles(run, tmp_path):
+    measured, lemma = re.search(
+        r"C_1 = ([\d.]+) \(Lemma 1: ([\d.]+)", run("pasa_cycles.py --sides 10 --trials 200 --jobs 1")
+    ).groups()
+    assert float(measured) == pytest.approx(float(lemma), abs=1.2)
+    assert drawn(tmp_path / "pasa_fig2_fig3.png")
+
+
+def test_oda_cartpole(run, tmp_path):
+    table = run("oda_cartpole.py --quick --jobs 1")
+    assert all(f"| {method} |" in table for method in ("Grid", "SOM", "ODA, td_table", "ODA, td_gp", "ODA, fitted_gp"))
+    assert drawn(tmp_path / "oda_fig1.png") and drawn(tmp_path / "oda_fig2.png")
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python\n" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    exec(compile(code, page.name, "exec"), {"__name__": "docs"})
+    assert capsys.readouterr().out.strip()

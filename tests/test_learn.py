@@ -1,0 +1,192 @@
+"""learn() as SB3's users know it."""
+
+import csv
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import threadpoolctl
+import torch
+from stable_baselines3.common import callbacks
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+
+from sb3_stateagg import ODAQ, GridQ, PASASarsa
+from tests.helpers import each_algorithm, each_estimator, score, snapshot
+
+
+@pytest.mark.parametrize(("algorithm", "n_envs"), [(ODAQ, 1), (ODAQ, 8), (PASASarsa, 1)])
+def test_defaults_balance_the_pole(algorithm, n_envs):
+    model = algorithm("MlpPolicy", make_vec_env("CartPole-v1", n_envs), seed=0).learn(25_000)
+    assert score(model) >= 475
+
+
+def test_defaults_climb_the_mountain():
+    assert score(ODAQ("MlpPolicy", "MountainCar-v0", seed=0).learn(60_000), "MountainCar-v0", 20) > -115
+
+
+def test_the_score_outlasts_a_memory_that_fills_many_times():
+    assert score(ODAQ("MlpPolicy", "CartPole-v1", buffer_size=15_000, max_cells=64, seed=0).learn(100_000)) >= 475
+
+
+@each_algorithm
+@each_estimator
+def test_the_seed_decides_the_model_and_evaluating_does_not(algorithm, estimator):
+    def train(seed, callback=None):
+        model = algorithm("MlpPolicy", "CartPole-v1", estimator=estimator, max_cells=16, seed=seed)
+        return snapshot(model.learn(700, callback))
+
+    evaluation = callbacks.EvalCallback(
+        make_vec_env("CartPole-v1"), eval_freq=200, n_eval_episodes=1, deterministic=False, verbose=0
+    )
+    assert train(1) == train(1, evaluation) != train(2)
+
+
+def test_subprocesses_give_the_same_model():
+    envs = [make_vec_env("CartPole-v1", 2), make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv)]
+    dummy, subproc = (snapshot(ODAQ("MlpPolicy", env, seed=0).learn(1500)) for env in envs)
+    envs[1].close()
+    assert dummy == subproc
+
+
+def test_vec_normalize_is_undone(tmp_path):
+    env = VecNormalize(make_vec_env("CartPole-v1"))
+    model = ODAQ("MlpPolicy", env, max_cells=64, seed=0).learn(15_000)
+    env.training = env.norm_reward = False
+    assert np.abs(model.partition.centres[:, 2]).max() < 0.3  # radians, not z-scores
+    model.save(tmp_path / "model")
+    assert evaluate_policy(ODAQ.load(tmp_path / "model"), env, 3)[0] >= 475
+
+
+def test_frame_stack_outside_vec_normalize():
+    env = VecFrameStack(VecNormalize(make_vec_env("CartPole-v1")), 2)
+    assert evaluate_policy(ODAQ("MlpPolicy", env, max_cells=64, seed=0).learn(10_000), env, 3)[0] > 150
+
+
+def test_stock_callbacks(tmp_path):
+    model = ODAQ("MlpPolicy", make_vec_env("CartPole-v1", 2), max_cells=16, seed=0)
+    checkpoints = callbacks.CheckpointCallback(200, tmp_path, save_replay_buffer=True)
+    evaluation = callbacks.EvalCallback(
+        make_vec_env("CartPole-v1"), eval_freq=250, log_path=tmp_path, best_model_save_path=tmp_path
+    )
+    model.learn(1000, [checkpoints, evaluation, callbacks.LogEveryNTimesteps(2)], progress_bar=True)
+    assert list(np.load(tmp_path / "evaluations.npz")["timesteps"]) == [500, 1000]
+    assert ODAQ.load(tmp_path / "rl_model_800_steps").num_timesteps == 800
+    model.load_replay_buffer(tmp_path / "rl_model_replay_buffer_400_steps")
+    assert len(model.replay_buffer) == 400
+
+    assert model.learn(10**6, callbacks.StopTrainingOnMaxEpisodes(3))._episode_num in (6, 7)
+    stop = callbacks.EvalCallback(make_vec_env("CartPole-v1"), callbacks.StopTrainingOnRewardThreshold(5), eval_freq=10)
+    assert model.learn(10**6, stop).num_timesteps == 20
+
+
+def test_callback_hooks_and_locals():
+    class Spy(callbacks.BaseCallback):
+        def _on_rollout_start(self):
+            events.append("start")
+
+        def _on_rollout_end(self):
+            events.append("end")
+
+        def _on_training_end(self):
+            events.append("done")
+
+        def _on_step(self):
+            assert self.locals["self"].partition.seen == self.num_timesteps  # committed before we are called
+            assert self.locals["new_obs"].shape == (1, 4) and self.locals["actions"].shape == self.locals["rewards"].shape
+            return np.bool_(self.num_timesteps < 1500)
+
+    events = []
+    assert ODAQ("MlpPolicy", "CartPole-v1", max_cells=8).learn(5000, Spy()).num_timesteps == 1500
+    assert events == ["start", "end", "start", "end", "done"]
+
+
+@each_estimator
+def test_a_callback_may_change_the_partition(estimator):
+    model = ODAQ("MlpPolicy", "CartPole-v1", estimator=estimator, max_cells=32, partition_kwargs={"interval": 10**6}, seed=0)
+    model.learn(1000, lambda *_: model.num_timesteps % 300 or model.partition.adapt() is not None)
+    assert model.n_cells == len(model.policy.estimator.values) == 32
+
+
+def test_log_keys_and_schedules(tmp_path):
+    model = ODAQ("MlpPolicy", "CartPole-v1", lambda left: left, exploration_fraction=0.5, exploration_final_eps=0.2, seed=0)
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    model.learn(2000, log_interval=1)
+    rows = list(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
+    assert set(rows[0]) == {
+        *(f"rollout/{key}" for key in ("ep_rew_mean", "ep_len_mean", "exploration_rate")),
+        *(f"time/{key}" for key in ("episodes", "fps", "time_elapsed", "total_timesteps")),
+        *(f"train/{key}" for key in ("learning_rate", "loss", "n_updates")),
+        *(f"aggregation/{key}" for key in ("cells", "temperature", "distortion")),
+    }
+    for row in rows:
+        steps = int(row["time/total_timesteps"])
+        assert float(row["rollout/exploration_rate"]) == pytest.approx(max(1 - 0.8 * steps / 1000, 0.2))
+        assert float(row["train/learning_rate"]) == pytest.approx(1 - steps / 2000)
+
+
+def test_thread_settings_are_left_alone():
+    with threadpoolctl.threadpool_limits(2):
+        before = torch.get_num_threads(), threadpoolctl.threadpool_info()
+        ODAQ("MlpPolicy", "CartPole-v1").learn(500).uncertainty(np.zeros(4))
+        assert (torch.get_num_threads(), threadpoolctl.threadpool_info()) == before
+
+
+@each_algorithm
+@each_estimator
+def test_asking_changes_nothing_and_a_frozen_partition_stays_frozen(algorithm, estimator):
+    model = algorithm("MlpPolicy", "CartPole-v1", estimator=estimator, max_cells=16, seed=0).learn(400)
+    model.partition.freeze()
+    before, cells, far = snapshot(model), snapshot(model.partition), np.full((500, 4), 1e3)
+    model.predict(far), model.q_values(far), model.cell(far), model.uncertainty(far), model.explain(far[0]), model.cell_table()
+    assert snapshot(model) == before
+    assert snapshot(model.learn(400).partition) == cells
+
+
+def test_settings_as_typed():
+    typed = ODAQ(
+        "MlpPolicy",
+        "CartPole-v1",
+        learning_rate="1e-3",
+        buffer_size="1e5",
+        max_cells=16.0,
+        train_freq=[500, "step"],
+        estimator="Fitted-GP",
+        partition_kwargs="dict(min_temperature='1e-3')",
+        estimator_kwargs={"noise": "2e-1", "learn_relevance": "False"},
+        seed=0,
+    ).learn(1e3)
+    settings = {"partition_kwargs": {"min_temperature": 0.001}, "estimator_kwargs": {"noise": 0.2, "learn_relevance": False}}
+    clean = ODAQ("MlpPolicy", "CartPole-v1", max_cells=16, train_freq=500, seed=0, **settings).learn(1000)
+    assert snapshot(typed) == snapshot(clean)
+    assert typed.learning_rate == 0.001 and type(typed.max_cells) is int
+
+
+@each_algorithm
+@pytest.mark.parametrize(
+    ("kwargs", "message"),
+    [
+        ({"partition_kwargs": {"intervall": 5}}, "'intervall' in partition_kwargs.*interval_growth"),
+        ({"estimator_kwargs": {"nois": 5}}, "'nois' in estimator_kwargs"),
+        ({"partition_kwargs": "dict(interval=__import__('os').getpid())"}, "plain values"),
+        ({"max_cells": 2.5}, "max_cells must be a whole number"),
+        ({"gamma": 1.5}, "gamma must be between 0 and 1"),
+        ({"gamma": "high"}, "gamma must be a number"),
+        ({"estimator": "gp"}, "one of fitted_gp"),
+        ({"train_freq": (1, "episode")}, "number of steps"),
+    ],
+)
+def test_bad_settings(algorithm, kwargs, message):
+    with pytest.raises(ValueError, match=message):
+        algorithm("MlpPolicy", "CartPole-v1", **kwargs)
+
+
+def test_a_dqn_script_needs_one_word_changed():
+    zoo_dqn = {"learning_rate": 2.3e-3, "learning_starts": 1000, "train_freq": 256, "exploration_fraction": 0.16}
+    with pytest.warns(UserWarning, match="ignores batch_size, policy_kwargs"):
+        model = ODAQ("MlpPolicy", gym.make("CartPole-v1"), batch_size=64, policy_kwargs={"net_arch": [256]}, seed=0, **zoo_dqn)
+    assert score(model.learn(15_000)) >= 475
+    with pytest.raises(TypeError, match=r"no argument 'max_cell'.*max_cells"):
+        GridQ("MlpPolicy", "CartPole-v1", max_cell=3)

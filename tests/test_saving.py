@@ -1,0 +1,207 @@
+"""Nothing that was learned is lost."""
+
+import io
+import json
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common import save_util
+from stable_baselines3.common.env_util import make_vec_env
+
+import sb3_stateagg
+from sb3_stateagg import ODAQ, AggregationPolicy, PASASarsa
+from sb3_stateagg.algorithms import load
+from tests.helpers import ROOT, each_algorithm, each_estimator, python, score, snapshot
+
+OBS = np.random.default_rng(0).normal(size=(200, 4)) * [0.5, 0.5, 0.05, 0.5]
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def small(algorithm=ODAQ, estimator=None, steps=600, **kwargs):
+    return algorithm("MlpPolicy", "CartPole-v1", estimator=estimator, max_cells=16, seed=0, **kwargs).learn(steps)
+
+
+@each_algorithm
+@each_estimator
+def test_a_loaded_model_is_the_saved_one_and_carries_on(algorithm, estimator, tmp_path):
+    model = small(algorithm, estimator)
+    model.save(tmp_path / "model")
+    model.policy.save(tmp_path / "policy.pth")
+    other = algorithm("MlpPolicy", "CartPole-v1", estimator=estimator, max_cells=16)
+    other.set_parameters(model.get_parameters())
+    loaded = algorithm.load(tmp_path / "model")
+    for copy in (loaded, other):
+        assert snapshot(copy) == snapshot(model)
+        assert (copy.q_values(OBS) == model.q_values(OBS)).all()
+        assert (copy.uncertainty(OBS) == model.uncertainty(OBS)).all()
+    actions = AggregationPolicy.load(tmp_path / "policy.pth")(torch.as_tensor(OBS))
+    assert (actions.numpy() == model.predict(OBS, deterministic=True)[0]).all()
+
+    loaded.set_env(make_vec_env("CartPole-v1"))
+    rates = []
+    loaded.learn(400, lambda *_: rates.append(loaded.exploration_rate) or True)
+    assert set(rates) == {model.exploration_rate}
+    assert loaded.partition.seen == 1000 and loaded.n_cells >= model.n_cells
+
+
+def test_the_score_holds_in_a_new_process_without_the_memory(tmp_path):
+    model = ODAQ("MlpPolicy", "CartPole-v1", seed=0).learn(25_000)
+    model.save(tmp_path / "model")
+    script = f"""
+from sb3_stateagg import ODAQ
+from tests.helpers import score
+for steps in 1000, 20_000:
+    model = ODAQ.load({str(tmp_path / "model")!r}, "CartPole-v1").learn(steps)
+    print(score(model), model.n_cells, model.partition.temperature)
+"""
+    for line in python("-c", script, cwd=ROOT).splitlines():
+        result, cells, temperature = map(float, line.split())
+        assert result >= 475 and cells >= model.n_cells and temperature < 2 * model.partition.temperature
+
+
+def test_a_table_keeps_what_new_steps_do_not_reach(tmp_path):
+    ODAQ("MlpPolicy", "Taxi-v4", seed=0).learn(60_000).save(tmp_path / "model")
+    model = ODAQ.load(tmp_path / "model", make_vec_env("Taxi-v4", 3))
+    before = score(model, "Taxi-v4", 50)
+    assert score(model.learn(5000), "Taxi-v4", 50) >= before - 0.2 > 6
+
+
+def test_with_its_replay_buffer_a_model_refits_as_the_original_does(tmp_path):
+    model = small(steps=2000, buffer_size=1500)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    loaded = ODAQ.load(tmp_path / "model")
+    loaded.load_replay_buffer(tmp_path / "buffer")
+    model.policy.estimator.refit(), loaded.policy.estimator.refit()
+    np.testing.assert_allclose(loaded.q_values(OBS), model.q_values(OBS), rtol=1e-4)
+    with pytest.raises(ValueError, match="4 coordinates"):
+        ODAQ("MlpPolicy", "MountainCar-v0").load_replay_buffer(tmp_path / "buffer")
+    (tmp_path / "other.pkl").write_bytes(pickle.dumps([1]))
+    with pytest.raises(ValueError, match="not written by sb3_stateagg"):
+        loaded.load_replay_buffer(tmp_path / "other")
+
+
+def test_parameters_are_copies_and_may_be_partial():
+    model = small(estimator="td_table")
+    parameters, before = model.get_parameters(), snapshot(model)
+    values = parameters["policy"]["td_table.values"].zero_()
+    assert snapshot(model) == before
+    with pytest.raises(RuntimeError, match="Missing key"):
+        model.set_parameters({"policy": {"td_table.values": values}})
+    model.set_parameters({"policy": {"td_table.values": values}}, exact_match=False)
+    assert not model.q_values(OBS).any()
+
+
+def rewrite(source, target, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name)) if name == "policy.pth" else old.read(name))
+
+
+@each_algorithm
+@pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1"])
+def test_any_truncated_array_is_refused_and_changes_nothing(algorithm, env):
+    model = algorithm("MlpPolicy", env, max_cells=12 if algorithm is PASASarsa else 16, seed=0).learn(600)
+    state, before = model.policy.state_dict(), snapshot(model)
+    arrays = [key for key, value in state.items() if value.ndim and len(value) and not key.endswith(("sample", "history"))]
+    assert len(arrays) >= 10
+    for key in arrays:
+        with pytest.raises(RuntimeError, match="damaged"):
+            model.set_parameters({"policy": {**state, key: state[key][:-1]}})
+        assert snapshot(model) == before
+
+
+def test_damaged_and_foreign_files(tmp_path):
+    path, bad = tmp_path / "model.zip", tmp_path / "bad.zip"
+    small(PASASarsa).save(path)
+    with pytest.raises(ValueError, match=r"PASASarsa\.load"):
+        ODAQ.load(path)
+    with pytest.raises(RuntimeError, match="another algorithm or estimator"):
+        PASASarsa.load(path, estimator="td_table")
+    with pytest.raises(RuntimeError, match="max_cells is 4"):
+        PASASarsa.load(path, max_cells=4)
+    with pytest.raises(TypeError, match="gama"):
+        PASASarsa.load(path, gama=0.5)
+
+    rewrite(path, bad, lambda data: data[: len(data) // 2])
+    with pytest.raises(RuntimeError, match="corrupted"):
+        PASASarsa.load(bad)
+    bad.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(ValueError, match="zip"):
+        PASASarsa.load(bad)
+
+    def from_the_future(data):
+        torch.save({**torch.load(io.BytesIO(data)), "format_version": torch.tensor(99)}, buffer := io.BytesIO())
+        return buffer.getvalue()
+
+    rewrite(path, bad, from_the_future)
+    with pytest.raises(RuntimeError, match="format version 99"):
+        PASASarsa.load(bad)
+
+
+def test_a_failed_or_killed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
+    model, path = small(), tmp_path / "model.zip"
+    model.save(path)
+    before, during = path.read_bytes(), []
+
+    def fail(*args):
+        during.append(path.read_bytes())  # what a kill at this moment would leave
+        raise OSError("disk full")
+
+    monkeypatch.setattr(save_util.th, "save", fail)
+    with pytest.raises(OSError, match="disk full"):
+        model.save(path)
+    assert [path.read_bytes()] == during == [before]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("algorithm", [ODAQ, PASASarsa, sb3_stateagg.SOMQ, sb3_stateagg.GridQ])
+@each_estimator
+def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
+    """Interrupt at each distinct line of the package in turn, all in the life of one model."""
+    package, hit = str(Path(sb3_stateagg.__file__).parent), set()
+    model = small(
+        algorithm, estimator, 10, buffer_size=64, train_freq=8, partition_kwargs={"interval": 8, "interval_growth": 0}
+    )
+
+    def trace(frame, event, arg):
+        place = frame.f_code.co_filename, frame.f_lineno
+        if not place[0].startswith(package) or place[0].endswith(("state.py", "threads.py")):
+            return None
+        if event == "line" and place not in hit:
+            hit.add(place)
+            raise KeyboardInterrupt
+        return trace
+
+    quiet = 0
+    while quiet < 3:
+        sys.settrace(trace)
+        try:
+            model.learn(24)
+            quiet += 1
+        except KeyboardInterrupt:
+            quiet = 0
+        finally:
+            sys.settrace(None)
+        twin = AggregationPolicy(**model.policy._get_constructor_parameters())
+        twin.load_state_dict(model.policy.state_dict())
+        np.testing.assert_array_equal(twin.estimator.q_values(OBS), model.q_values(OBS))
+        assert np.isfinite(model.q_values(OBS)).all()
+    assert len(hit) > 150
+    model.save(file := io.BytesIO())
+    assert algorithm.load(file, "CartPole-v1").learn(50).partition.seen == model.partition.seen + 50
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.zip")))
+def test_files_of_every_format_version_open_and_act_alike(name):
+    """The fixtures are frozen. A new format adds files beside them, and a migration."""
+    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    model = load(FIXTURES / f"{name}.zip", env=expected["env"])
+    assert model.predict(np.array(expected["observations"]), deterministic=True)[0].tolist() == expected["actions"]
+    np.testing.assert_allclose(model.q_values(np.array(expected["observations"])), expected["q_values"], rtol=1e-8, atol=1e-8)
+    assert model.learn(300).num_timesteps == 300
