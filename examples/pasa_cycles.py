@@ -69,7 +69,7 @@ def main():
     figure.savefig(args.figure)
     for count, row, expected in zip(states, mean, lemma, strict=True):
         print(
-            f"S = {count}: C_1 = {row[0]:.1f} (Lemma 1: {expected:.1f}), C = {row[1]:.1f}, M_0.99 at epsilon 0.01 = {row[-2]:.0f}"
+            f"S = {count}: C_1 = {row[0]:.1f} (Lemma 1: {expected:.1f}), C = {row[1]:.1f}, M_0.99 (eps 0.01) = {row[-2]:.0f}"
         )
 
 

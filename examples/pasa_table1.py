@@ -126,9 +126,7 @@ def main():
             ),
             f"{paper[0]} | {paper[1]} |",
         )
-    print(
-        f"One trial of the slower method, with its trajectory: {np.median(seconds):.1f} s (median), {max(seconds):.1f} s (most)"
-    )
+    print(f"The slower method's trial, with its trajectory: {np.median(seconds):.1f} s (median), {max(seconds):.1f} s (most)")
     if args.json:
         args.json.write_text(json.dumps(rows, indent=2))
 

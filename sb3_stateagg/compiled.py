@@ -7,7 +7,7 @@ surface as a ``SystemError``.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from numba import njit
 
@@ -21,17 +21,21 @@ def kernel(allocates: bool = False, reorder: bool = False) -> Callable[[F], F]:
     :param allocates: the kernel creates arrays. If not, reference counting is off, which makes a TD step 5x faster.
     :param reorder: let sums be reordered so that they vectorise. Infinities and NaNs keep their meaning.
     """
-    options = {"error_model": "numpy", "_nrt": allocates, "fastmath": {"reassoc", "contract"} if reorder else False}
+    options: dict[str, Any] = {
+        "error_model": "numpy",
+        "_nrt": allocates,
+        "fastmath": {"reassoc", "contract"} if reorder else False,
+    }
 
     def compile_(function: F) -> F:
         try:
-            return njit(cache=True, **options)(function)
+            return cast(F, njit(cache=True, **options)(function))
         except RuntimeError:  # neither the install folder nor the user's cache folder is writable
-            return njit(**options)(function)
+            return cast(F, njit(**options)(function))
 
     return compile_
 
 
 def inlined(function: F) -> F:
     """A piece of the kernels that call it, compiled with their options."""
-    return njit(inline="always")(function)
+    return cast(F, njit(inline="always")(function))

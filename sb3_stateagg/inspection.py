@@ -36,7 +36,8 @@ class Explanation:
     def __str__(self) -> str:
         width = max(len(name) for name in [*self.names, "coordinate"])
         lines = [
-            f"Action {_brief(self.action)} in cell {self.cell} ({self.visits:,.0f} visits, uncertainty {self.uncertainty:.3g})",
+            f"Action {_brief(self.action)} in cell {self.cell} "
+            f"({self.visits:,.0f} visits, uncertainty {self.uncertainty:.3g})",
             "",
             f"  {'coordinate':<{width}} {'observed':>12} {'centre':>12}" + ("  bounds" if self.bounds else ""),
         ]
@@ -132,7 +133,7 @@ class Inspection:
         names, bounds = self.policy.observations.coordinates.names, partition.bounds()
         x = np.ascontiguousarray(partition.centres[:, : len(names)])
         q, actions = estimator.q_values(x), self.actions
-        columns = {"cell": np.arange(len(x))}
+        columns: dict[str, np.ndarray] = {"cell": np.arange(len(x))}
         for j, name in enumerate(partition.coordinates.names):
             columns[f"centre {name}"] = partition.centres[:, j]
             if bounds:

@@ -96,7 +96,8 @@ def plot_cells(
     if size > 1 or len(np.unique(cells)) < 150:
         ax.add_collection(LineCollection(_borders(cells.reshape(len(up), -1), across, up), colors="white", linewidths=0.5))
     if size > 1:
-        ax.scatter(*partition.centres[np.unique(cells)][:, shown].T, s=5, c="black", linewidths=0)
+        centres = partition.centres[np.unique(cells)]
+        ax.scatter(centres[:, shown[0]], centres[:, shown[1]], s=5, c="black", linewidths=0)
     labels = [*(names or [partition.coordinates.names[j] for j in shown]), ""]
     ax.set(xlabel=labels[0], ylabel=labels[1], xlim=across[[0, -1]], ylim=up[[0, -1]], title=f"{partition.n_cells} cells")
     if size == 1:
@@ -159,7 +160,7 @@ def plot_annealing(source: Any, ax: Axes | None = None) -> Figure:
 
 
 def animate_growth(snapshots: Sequence[Partition], path: str | os.PathLike[str], fps: int = 3, **kwargs: Any) -> None:
-    """Write a GIF with a frame per partition, such as :class:`GrowthRecorder` collects. ``kwargs`` go to :func:`plot_cells`."""
+    """Write a GIF with a frame per partition, as from :class:`GrowthRecorder`. ``kwargs`` go to :func:`plot_cells`."""
     if not snapshots:
         raise ValueError("There is nothing to animate: the partition has not adapted yet.")
     ax = _axes(None)

@@ -169,7 +169,7 @@ class AggregationPolicy(BasePolicy):
         if strict and (missing or unexpected) and state_dict.get("format_version", FORMAT_VERSION) == FORMAT_VERSION:
             raise RuntimeError(
                 f"The saved state does not fit this model ({self.partition.name} with {self.estimator.name}). It is damaged, "
-                f"or was learned with another algorithm or estimator. Missing key(s): {missing}. Unexpected key(s): {unexpected}."
+                f"or was learned with another algorithm or estimator. Missing keys: {missing}. Unexpected keys: {unexpected}."
             )
         return super().load_state_dict(state_dict, strict=False)._replace(missing_keys=missing, unexpected_keys=unexpected)
 

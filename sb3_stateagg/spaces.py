@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ class ActionCodec:
         self.counts = [int(count) for count in counts]
         if math.prod(self.counts) > MAX_ACTIONS:
             raise ValueError(
-                f"{space} makes about 10^{sum(map(math.log10, self.counts)):.1f} distinct actions; the limit is {MAX_ACTIONS:,}. "
+                f"{space} makes {Decimal(math.prod(self.counts)):.4g} distinct actions; the limit is {MAX_ACTIONS:,}. "
                 "Lower action_levels, offer fewer actions through an ActionWrapper, or use SAC or PPO."
             )
         self._digits = np.array(list(itertools.product(*map(range, self.counts))))

@@ -29,7 +29,8 @@ class Compiled:
             call = "out[0] = mask ? policy_act_masked(obs, mask) : policy_act(obs);"
         else:
             element = "float" if isinstance(self.space, spaces.Box) else "int"
-            call = f"{element} a[POLICY_ACTION_SIZE]; (void)mask; policy_act(obs, a); for (int j = 0; j < POLICY_ACTION_SIZE; j++) out[j] = a[j];"
+            call = f"{element} a[POLICY_ACTION_SIZE]; (void)mask; policy_act(obs, a);"
+            call += "for (int j = 0; j < POLICY_ACTION_SIZE; j++) out[j] = a[j];"
         source = f'#include "policy.h"\nvoid act(const {obs_type} *obs, const unsigned char *mask, double *out) {{ {call} }}\n'
         (folder / "main.c").write_text(source)
         (folder / "other.c").write_text('#include "policy.h"\n#include "policy.h"\n')

@@ -123,8 +123,15 @@ def test_log_keys_and_schedules(tmp_path):
     }
     for row in rows:
         steps = int(row["time/total_timesteps"])
-        assert float(row["rollout/exploration_rate"]) == pytest.approx(max(1 - 0.8 * steps / 1000, 0.2))
+        assert float(row["rollout/exploration_rate"]) == pytest.approx(max(0.35 - 0.15 * steps / 1000, 0.2))
         assert float(row["train/learning_rate"]) == pytest.approx(1 - steps / 2000)
+
+
+def test_a_short_trial_run_does_not_end_exploration():
+    model, rates = GridQ("MlpPolicy", "FrozenLake-v1", seed=0).learn(100), []
+    assert model.exploration_rate == 0.02
+    model.learn(1900, lambda *_: rates.append(model.exploration_rate) or True)
+    np.testing.assert_allclose(rates, np.maximum(0.35 - 0.33 * np.arange(101, 2001) / 1600, 0.02))
 
 
 def test_thread_settings_are_left_alone():

@@ -72,7 +72,7 @@ def test_a_table_keeps_what_new_steps_do_not_reach(tmp_path):
 
 
 def test_with_its_replay_buffer_a_model_refits_as_the_original_does(tmp_path):
-    model = small(steps=2000, buffer_size=1500)
+    model = small(steps=2000, buffer_size=1500, estimator_kwargs={"averaging": 0})
     model.save(tmp_path / "model")
     model.save_replay_buffer(tmp_path / "buffer")
     loaded = ODAQ.load(tmp_path / "model")

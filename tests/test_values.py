@@ -109,12 +109,13 @@ def test_lambda_returns_are_the_mean_of_n_step_returns(seed, trace, terminated):
     if terminated:
         successor[-1], values[-1] = -1, 0
     columns = q, successor, action, reward, np.full(7, -1), np.zeros((7, 0), bool)
-    lambda_returns(*columns, 0.9, 0.0, trace, trace, -np.inf, np.inf, returns)
+    lambda_returns(*columns, np.ones(7), 0.9, 0.0, trace, trace, -np.inf, np.inf, returns)
     np.testing.assert_allclose(returns, [naive.peng_return(reward[t:], values[t:], 0.9, trace) for t in range(7)], atol=1e-12)
 
-    lambda_returns(*columns, 0.9, 0.0, trace, 0.0, -np.inf, np.inf, returns)
     end = next((t for t in range(1, 7) if action[t] != q[t].argmax()), 7)  # Watkins stops at the first exploratory action
-    assert returns[0] == pytest.approx(naive.peng_return(reward[:end], values[:end], 0.9, trace))
+    for probability, stale_trace in [(1.0, 0.0), (0.1, trace)]:
+        lambda_returns(*columns, np.full(7, probability), 0.9, 0.0, trace, stale_trace, -np.inf, np.inf, returns)
+        assert returns[0] == pytest.approx(naive.peng_return(reward[:end], values[:end], 0.9, trace))
 
 
 @each_estimator

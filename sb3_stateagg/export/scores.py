@@ -63,7 +63,7 @@ def _smooth(estimator: Smoothed, constants: Constants, real: str, dtype: type) -
     basis, weights = estimator.basis, estimator.weights
     first = 0 if estimator.actions.joint else min(1, len(weights) - 1)
     weights = weights[first:] - weights[0] if first else weights
-    shift = basis.shift.astype(dtype)
+    shift: np.ndarray = basis.shift.astype(dtype)
     constants.add("shift", shift, dtype)
     constants.add("scale", basis.scale, dtype)
     constants.add("centres", (basis.points - shift) * basis.scale, dtype)

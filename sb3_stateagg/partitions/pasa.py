@@ -64,10 +64,8 @@ def _promote(winners: np.ndarray, priority: np.ndarray, cell: int) -> None:
 def _priority(u: float, low: float, high: float, sample: np.ndarray) -> float:
     if high - low <= 1:
         return -np.inf  # a singleton
-    if (
-        len(sample)
-        and sample[max(np.searchsorted(sample, high) - 1, 0)] <= sample[min(np.searchsorted(sample, low), len(sample) - 1)]
-    ):
+    first, end = np.searchsorted(sample, low), np.searchsorted(sample, high)
+    if len(sample) and (first == end or sample[first] == sample[end - 1]):
         return 0.0  # as good as one: splitting it would tell no visited states apart
     return u
 

@@ -66,7 +66,7 @@ def unpack(arrays: State) -> Partition:
     header = json.loads(str(arrays["header"]))
     check_version(header["format"])
     space = header["coordinates"]
-    coordinates = Coordinates(space["names"], *(np.array(space[key]) for key in ("low", "high", "whole")), space["states"])
+    coordinates = Coordinates(**space | {key: np.array(space[key]) for key in ("low", "high", "whole")})
     partition = PARTITIONS[header["name"]](**header["settings"]).setup(coordinates)
     partition.load_state_dict(arrays)
     return partition

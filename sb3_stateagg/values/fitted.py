@@ -52,7 +52,7 @@ class Fitted(Estimator):
         self._inherited = self.visits * max(1 - len(memory) / max(self.visits.sum(), 1.0), 0.0)
         self._inherited_at = self.seen, self._inherited.sum()
         self._inherit()
-        self._indexed = None
+        self._indexed: tuple[int, int] | None = None  # the memory's thinnings and size when it was last indexed
 
     def update(self, block: Transitions, learning_rate: float, epsilon: float) -> None:
         n = len(block.action)
@@ -85,6 +85,7 @@ class Fitted(Estimator):
 
             successor, loose = self.memory.successors()
             self._prepare(data.next_obs[loose], inherited)
+            low, high = self.value_range
             returns, masks = np.empty(n), self.next_masks(data)
             for _ in range(self.sweeps):
                 loss = lambda_returns(
@@ -99,7 +100,8 @@ class Fitted(Estimator):
                     self.epsilon,
                     self.trace,
                     self.stale_trace,
-                    *self.value_range,
+                    low,
+                    high,
                     returns,
                 )
                 self._fit(returns)

@@ -131,6 +131,7 @@ class Smoothed(Estimator):
             raise ValueError(f"{self.name} takes at most {MAX_CELLS:,} cells. Lower max_cells, or use a table estimator.")
         self.weights = np.zeros(self.values.shape[::-1])
         self.offset = 0.0
+        self._cached_inverse: np.ndarray | None = None
         self._rebase()
 
     def q_values(self, x: np.ndarray) -> np.ndarray:
@@ -171,7 +172,7 @@ class Smoothed(Estimator):
 
     def _rebase(self) -> None:
         self.basis = Basis(self.partition, self.length_scale)
-        self._cached_inverse: np.ndarray | None = None
+        self._cached_inverse = None
 
     def _restore(self) -> None:
         self._rebase()
