@@ -109,7 +109,7 @@ SUITES = {
         **{f"CartPole to 1000, {k} cells": partial(plain, "ODAQ", CAPPED_CARTPOLE, 50_000, max_cells=k) for k in (16, 28)},
         "CartPole-v1, 40 cells": partial(plain, "ODAQ", "CartPole-v1", 25_000, max_cells=40),
     },
-    "masks": {f"Taxi-v4, {steps:,}": partial(masked_taxi, steps) for steps in (10_000, 20_000, 40_000)},
+    "masks": {f"Taxi-v4, {steps:,}": partial(masked_taxi, steps) for steps in (5000, 10_000, 20_000)},
     "finite": {env: partial(finite, env, kwargs) for env, kwargs in FINITE.items()},
     "wrapped": {algorithm.__name__: partial(wrapped, algorithm) for algorithm in (PPO, DQN)},
 }

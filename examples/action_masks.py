@@ -6,7 +6,7 @@ from sb3_stateagg import ODAQ, InfoActionMasks
 
 for masked in (True, False):
     env = InfoActionMasks(gym.make("Taxi-v4"))
-    model = ODAQ("MlpPolicy", env if masked else env.env, seed=0).learn(20_000)
+    model = ODAQ("MlpPolicy", env if masked else env.env, seed=0).learn(10_000)
     total = 0.0
     for episode in range(100):
         obs, done = env.reset(seed=episode)[0], False

@@ -34,10 +34,10 @@ SEARCH = {
     "own": (0.5, 1.0, 2.0),  # a factor on the setting that matters most to the method: see build()
 }
 METHODS = {  # name: class, its other arguments, and the search's choice
-    "Grid": (GridQ, {}, (0.3, 0.97, 0.35, 0.1, 1.0)),
-    "SOM": (SOMQ, {}, (0.3, 0.97, 0.35, 0.1, 1.0)),
-    "ODA, td_table": (ODAQ, {"estimator": "td_table"}, (0.3, 0.97, 0.35, 0.1, 1.0)),
-    "ODA, td_table, joint": (ODAQ, {"estimator": "td_table", "joint_actions": True}, (0.3, 0.97, 0.35, 0.1, 1.0)),
+    "Grid": (GridQ, {}, (0.6, 0.97, 1.0, 0.02, 0.5)),
+    "SOM": (SOMQ, {}, (0.6, 0.97, 1.0, 0.02, 0.5)),
+    "ODA, td_table": (ODAQ, {"estimator": "td_table"}, (0.6, 0.95, 0.35, 0.2, 0.5)),
+    "ODA, td_table, joint": (ODAQ, {"estimator": "td_table", "joint_actions": True}, (0.6, 0.97, 1.0, 0.02, 0.5)),
     "ODA, td_gp": (ODAQ, {"estimator": "td_gp"}, (0.3, 0.97, 0.35, 0.1, 1.0)),
     "ODA, fitted_table": (ODAQ, {"estimator": "fitted_table"}, None),
     "ODA, fitted_gp": (ODAQ, {}, None),
@@ -62,7 +62,7 @@ def build(method, size, seed, choice=None):
         elif method == "SOM":
             cells = {"step_size": 0.1 * own**2}
         elif method == "ODA, td_gp":
-            values["length_scale"] = 0.2 * own
+            values["noise"] = 0.5 * own**2
         else:
             cells = {"interval_growth": 0.25 * own}
         arguments |= {"learning_rate": LinearSchedule(rate, 0, 1), "estimator_kwargs": values, "partition_kwargs": cells}

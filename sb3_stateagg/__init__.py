@@ -3,9 +3,10 @@
 from sb3_stateagg import export, mdp, zoo
 from sb3_stateagg.algorithms import ODAQ, SOMQ, GridQ, GridSarsa, PASASarsa
 from sb3_stateagg.callbacks import PartitionUpdateCallback
+from sb3_stateagg.masks import InfoActionMasks
 from sb3_stateagg.partitions import GridPartition, ODAPartition, Partition, PASABoxPartition, PASAPartition, SOMPartition
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.wrappers import AggregateObservation, InfoActionMasks, VecAggregateObservation
+from sb3_stateagg.wrappers import AggregateObservation, VecAggregateObservation
 
 __version__ = "0.1.0"
 

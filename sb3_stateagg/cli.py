@@ -27,10 +27,9 @@ def export() -> None:
     parser = argparse.ArgumentParser(sys.argv[0], description="Write a saved model's greedy policy as one C99 header.")
     parser.add_argument("model", help="a saved model (.zip)")
     parser.add_argument("header", nargs="?", help="the file to write (default: NAME.h)")
-    parser.add_argument("-o", "--output", help="the same as giving the header")
     parser.add_argument("--name", default="policy", help="the prefix of the C identifiers (default: policy)")
     args = parser.parse_args()
-    path = args.output or args.header or f"{args.name}.h"
+    path = args.header or f"{args.name}.h"
     try:
         size = to_c(load(args.model), path, args.name)
     except (OSError, ValueError, RuntimeError) as error:

@@ -83,6 +83,28 @@ class Explorer(Stateful):
         self.rate = 0.0
         self.rng = np.random.default_rng(seed)
         self.holds = _NO_HOLDS
+        self._schedule = 0.0, 0.0, 0.0
+
+    def plan(self, initial: float, final: float, fraction: float, budget: int) -> None:
+        """
+        Let epsilon fall over ``fraction`` of all steps, the ``budget`` to come included.
+
+        It carries on from where it was, unless the budget is most of the model's life: a short trial must not end exploring.
+        """
+        span = fraction * (self.steps + budget)
+        self._schedule = initial, final, span
+        if budget > self.steps and span:
+            self.progress = min(self.progress, self.steps / span)
+        self.advance(0)
+
+    def advance(self, steps: int) -> float:
+        """Count ``steps`` more, and return epsilon."""
+        initial, final, span = self._schedule
+        self.steps += steps
+        if self.progress < 1:
+            self.progress = min(max(self.progress, self.steps / span), 1.0) if span else 1.0
+        self.rate = final + (1 - self.progress) * (initial - final)
+        return self.rate
 
     @property
     def generator(self) -> np.ndarray:

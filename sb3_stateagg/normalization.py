@@ -5,7 +5,7 @@ Its statistics move with every step, which would shift remembered states and cel
 The partition standardises by itself, so it is given observations in the env's own units.
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
@@ -31,11 +31,13 @@ class Normalization(Stateful):
 
     def follow(self, wrapper: VecNormalize | None) -> None:
         """Copy the wrapper's present statistics."""
-        size = len(self.codec.coordinates)
+        size, space = len(self.codec.coordinates), self.codec.space
         mean, deviation, clip = np.zeros(size), np.ones(size), np.full(size, np.inf)
         normalizing = wrapper is not None and wrapper.norm_obs
         # Behind a wrapper that changes the observation, such as a frame stack, there is nothing we could undo.
-        active = wrapper is not None and normalizing and _same(wrapper.observation_space, self.codec.space)
+        active = (
+            wrapper is not None and normalizing and (wrapper.observation_space is space or wrapper.observation_space == space)
+        )
         if wrapper is not None and active:
             statistics = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
             start = 0
@@ -45,6 +47,9 @@ class Normalization(Stateful):
                     mean[part] = statistics[key].mean.ravel()
                     deviation[part] = np.sqrt(statistics[key].var.ravel() + wrapper.epsilon)
                     clip[part] = wrapper.clip_obs
+            if not np.isfinite(deviation).all():
+                self.codec.coordinates.check(self.codec.flatten(wrapper.get_original_obs())[0], "env")
+                raise ValueError("VecNormalize's statistics are not finite, after an earlier bad observation. Make a new one.")
         self.mean, self.deviation, self.clip, self.active, self.hidden = (
             mean,
             deviation,
@@ -55,11 +60,9 @@ class Normalization(Stateful):
 
     def undo(self, x: np.ndarray) -> np.ndarray:
         """Rows in the env's own units."""
-        return x * self.deviation + self.mean
+        raw = x * self.deviation + self.mean
+        # Normalised values are float32, which would turn an exact 0 into a tiny number of either sign.
+        return np.where(np.abs(raw) < 2e-7 * np.abs(self.mean), 0.0, raw)
 
     def _fixed_sizes(self) -> dict[str, int]:
         return {"coordinates": len(self.mean)}
-
-
-def _same(a: Any, b: Any) -> bool:
-    return a is b or a == b

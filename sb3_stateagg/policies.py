@@ -78,7 +78,6 @@ class AggregationPolicy(BasePolicy):
         x, batched = self.observations.flatten(observation)
         if self.normalization.active:
             x = self.normalization.undo(x)
-        self.observations.coordinates.check(x, row_name)
         self.partition.check(x, row_name)
         return x, batched
 

@@ -1,6 +1,7 @@
 """Turn the steps of a VecEnv into transitions."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from sb3_stateagg.partitions.coordinates import MAX_MAGNITUDE, first_outside
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Transitions
 
-_LOWEST, _HIGHEST = np.array([-MAX_MAGNITUDE]), np.array([MAX_MAGNITUDE])
+_REWARD_LIMITS = np.array([-MAX_MAGNITUDE]), np.array([MAX_MAGNITUDE]), np.array([False])
 
 
 class Choice(NamedTuple):
@@ -55,12 +56,12 @@ class Rollout:
         actions = policy.action_codec.table.take(action, 0)
         obs, rewards, dones, infos = self.env.step(actions)
 
-        if self.normalizer is None:
-            reward = np.array(rewards, np.float64)
-        else:
+        reward = np.array(rewards, np.float64)
+        if self.normalizer is not None:
             policy.normalization.follow(self.normalizer)
-            reward = np.array(self.normalizer.get_original_reward(), np.float64)
-        bad = first_outside(reward.reshape(-1, 1), _LOWEST, _HIGHEST)
+            if self.normalizer.norm_reward:  # as DQN does: a scale that drifts would set old rewards against new ones
+                reward[:] = self.normalizer.get_original_reward()
+        bad = first_outside(reward.reshape(-1, 1), *_REWARD_LIMITS)
         if bad >= 0:
             raise ValueError(f"In env {bad}, the reward is {reward[bad]}; it must be finite.")
         x, masks = policy.encode(obs, "env")[0], self._masks()
@@ -109,7 +110,9 @@ def ask_fixed_policy(fixed_policy: Any, policy: AggregationPolicy, obs: Any, bat
     codec = policy.action_codec
     n = len(masks)
     if hasattr(fixed_policy, "predict"):
-        choice = Choice(codec.numbers(fixed_policy.predict(obs)[0]), np.ones(n))
+        maskable = masks.size and "action_masks" in signature(fixed_policy.predict).parameters
+        actions = fixed_policy.predict(obs, **({"action_masks": codec.env_masks(masks)} if maskable else {}))[0]
+        choice = Choice(codec.numbers(actions), np.ones(n))
     else:
         choice = Choice(np.empty(n, np.int64), np.ones(n))
         for i in range(n):

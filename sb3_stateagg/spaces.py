@@ -69,6 +69,8 @@ class ObservationCodec:
             )
         if self._shape is not None:
             return _rows(observation, self._shape)
+        if isinstance(observation, list):
+            raise ValueError(f"A batch of {self.space} is one array per part, as a VecEnv gives it, and not a list.")
         try:
             pieces = [_rows(observation[key], shape) for key, shape in self.shapes.items()]
         except (KeyError, IndexError, TypeError):
@@ -151,3 +153,9 @@ class ActionCodec:
         if not flags.any(axis=1).all():
             raise ValueError(f"The action mask of env {flags.any(axis=1).argmin()} allows no action.")
         return flags
+
+    def env_masks(self, flags: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`masks`."""
+        return np.hstack(
+            [flags @ (digit[:, None] == np.arange(n)) for digit, n in zip(self._digits.T, self.counts, strict=True)]
+        )

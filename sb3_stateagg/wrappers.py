@@ -11,8 +11,8 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_stateagg.partitions import Partition, make_partition
-from sb3_stateagg.partitions.registry import pack, unpack
+from sb3_stateagg.partitions import PARTITIONS, Partition, make_partition
+from sb3_stateagg.partitions.files import pack, unpack
 from sb3_stateagg.settings import choice
 from sb3_stateagg.spaces import ObservationCodec
 
@@ -47,6 +47,10 @@ def partition_of(source: Any) -> Partition:
     return unpack(attributes[MODEL_ATTRIBUTE])
 
 
+def _is_file(name: str) -> bool:
+    return any(Path(name + suffix).is_file() for suffix in ("", ".zip", ".npz"))
+
+
 class _Aggregator:
     """What both wrappers do to observations."""
 
@@ -56,7 +60,8 @@ class _Aggregator:
         if len(ours) != len(theirs) or (theirs.states and (ours.low, ours.high) != (theirs.low, theirs.high)):
             raise ValueError(f"The partition divides {theirs.names}, which does not fit observations of {codec.space}.")
         # Sized for every cell there will ever be, since a space cannot grow.
-        self.space: spaces.Space = spaces.Box(-np.inf, np.inf, (len(ours),), np.float32)
+        self.dtype = np.float64 if codec.space.dtype == np.float64 else np.float32
+        self.space: spaces.Space = spaces.Box(-np.inf, np.inf, (len(ours),), self.dtype)
         if self.output == "cell":
             self.space = spaces.Discrete(partition.max_cells)
         elif self.output == "membership":
@@ -64,7 +69,6 @@ class _Aggregator:
 
     def __call__(self, obs: Any, learn: bool = False) -> np.ndarray:
         partition, x = self.partition, self.codec.flatten(obs)[0]
-        self.codec.coordinates.check(x, "env")
         partition.check(x, "env")
         if learn:
             partition.gather(x)
@@ -73,7 +77,7 @@ class _Aggregator:
             shares[:, : partition.n_cells] = partition.soften(x)
             return shares
         cells = partition.locate(x)
-        return cells if self.output == "cell" else partition.centres.take(cells, 0).astype(np.float32)
+        return cells if self.output == "cell" else partition.centres.take(cells, 0).astype(self.dtype)
 
 
 class VecAggregateObservation(VecEnvWrapper):
@@ -106,8 +110,10 @@ class VecAggregateObservation(VecEnvWrapper):
                 "Drop VecNormalize, or wrap in this order: VecNormalize(VecAggregateObservation(env))."
             )
         codec = ObservationCodec(venv.observation_space)
-        if isinstance(partition, str) and not any(Path(partition + end).is_file() for end in ("", ".zip", ".npz")):
+        if isinstance(partition, str) and (partition in PARTITIONS or not _is_file(partition)):
             partition = make_partition(partition, codec.coordinates, max_cells, partition_kwargs, seed)
+        elif partition_kwargs:
+            raise ValueError("partition_kwargs are for a new partition; this one already has its settings.")
         elif not isinstance(partition, Partition):
             partition = partition_of(partition)
         elif not hasattr(partition, "coordinates"):
@@ -162,21 +168,3 @@ class AggregateObservation(gym.ObservationWrapper):
 
     def observation(self, observation: Any) -> Any:
         return self._aggregate(observation)[0]
-
-
-class InfoActionMasks(gym.Wrapper):
-    """Offer ``info["action_mask"]``, Gymnasium's convention (as in Taxi), as sb3-contrib's ``action_masks()``."""
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        obs, self._info = self.env.reset(**kwargs)
-        return obs, self._info
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, self._info = self.env.step(action)
-        return obs, reward, terminated, truncated, self._info
-
-    def action_masks(self) -> np.ndarray:
-        """Which actions are allowed now."""
-        if "action_mask" not in self._info:
-            raise ValueError(f"{self.env} gives no info['action_mask']")
-        return np.asarray(self._info["action_mask"], dtype=bool)

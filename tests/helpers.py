@@ -14,6 +14,7 @@ from sb3_stateagg.algorithms import ALGORITHMS
 from sb3_stateagg.values import ESTIMATORS
 
 ROOT = Path(__file__).parent.parent
+GREEDY = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0}
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)

@@ -87,7 +87,14 @@ def test_taxi_never_takes_a_masked_action_and_learns_sooner():
             assert self.action_masks()[action]
             return super().step(action)
 
-    masked = ODAQ("MlpPolicy", Strict(gym.make("Taxi-v4")), seed=0).learn(20_000)
-    plain = ODAQ("MlpPolicy", "Taxi-v4", seed=0).learn(20_000)
+    masked = ODAQ("MlpPolicy", Strict(gym.make("Taxi-v4")), seed=0).learn(10_000)
+    plain = ODAQ("MlpPolicy", "Taxi-v4", seed=0).learn(10_000)
     result = evaluate_policy(masked, make_vec_env("Taxi-v4", seed=0, wrapper_class=Strict), 100)[0]
     assert result > 6 > score(plain, "Taxi-v4", 100)
+
+
+def test_a_fixed_policy_is_given_the_masks():
+    follow = ODAQ("MlpPolicy", Tempting(), seed=0)
+    follow.exploration_rate, env = 1, Tempting()
+    PASASarsa("MlpPolicy", env, fixed_policy=follow).learn(100)
+    assert (set(env.actions[::2]), set(env.actions[1::2])) == ({0, 1}, {0, 1, 2})

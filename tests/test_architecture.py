@@ -9,8 +9,8 @@ PACKAGE = ROOT / "sb3_stateagg"
 CORE = ["compiled", "settings", "state", "threads", "partitions", "values", "learner", "exploration"]
 LAYERS = [
     *CORE,
-    *["spaces", "normalization", "policies", "rollout", "inspection", "base", "algorithms"],
-    *["mdp", "wrappers", "callbacks", "plots", "export", "zoo", "cli", "__main__", "__init__"],
+    *["spaces", "normalization", "policies", "rollout", "inspection", "configuration", "saving", "base", "algorithms"],
+    *["mdp", "masks", "wrappers", "callbacks", "plots", "export", "zoo", "cli", "__main__", "__init__"],
 ]
 
 

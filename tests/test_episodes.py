@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_stateagg import GridSarsa
-from tests.helpers import Contextual, TwoStates, each_algorithm, each_estimator, each_table
+from tests.helpers import GREEDY, Contextual, TwoStates, each_algorithm, each_estimator, each_table
 
 
 def values(algorithm, estimator, envs, steps=3000):
@@ -74,7 +74,7 @@ class Islands(gym.Env):
 @each_algorithm
 @each_table
 def test_a_later_episode_leaves_an_earlier_one_alone(algorithm, estimator):
-    model = algorithm("MlpPolicy", Islands(), gamma=0.5, estimator=estimator, exploration_final_eps=0, seed=0)
+    model = algorithm("MlpPolicy", Islands(), gamma=0.5, estimator=estimator, seed=0, **GREEDY)
     before = model.learn(300).q_values(0)
     model.learn(1500, reset_num_timesteps=False)
     np.testing.assert_allclose(model.q_values(0), before, atol=0 if estimator == "td_table" else 0.02)

@@ -14,7 +14,7 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_stateagg import ODAQ, GridQ, PASASarsa
-from tests.helpers import each_algorithm, each_estimator, score, snapshot
+from tests.helpers import Contextual, each_algorithm, each_estimator, score, snapshot
 
 
 @pytest.mark.parametrize(("algorithm", "n_envs"), [(ODAQ, 1), (ODAQ, 8), (PASASarsa, 1)])
@@ -197,3 +197,25 @@ def test_a_dqn_script_needs_one_word_changed():
     assert score(model.learn(15_000)) >= 475
     with pytest.raises(TypeError, match=r"no argument 'max_cell'.*max_cells"):
         GridQ("MlpPolicy", "CartPole-v1", max_cell=3)
+
+
+def test_nan_under_vec_normalize_leaves_a_model_that_saves(tmp_path):
+    env = make_vec_env(
+        lambda: Contextual(draw=lambda env: np.float32([0, np.nan if env.steps == 50 else env.steps % 2]), length=99)
+    )
+    model = ODAQ("MlpPolicy", VecNormalize(env))
+    with pytest.raises(ValueError, match="env 0, coordinate 1"):
+        model.learn(100)
+    model.save(tmp_path / "model")
+    assert ODAQ.load(tmp_path / "model").predict([0, 0], deterministic=True)[0] == 0
+
+
+def test_vec_normalize_keeps_zeros_inside_a_divergences_domain():
+    env = VecNormalize(make_vec_env(lambda: Contextual(draw=lambda env: np.float32([env.steps % 2, env.steps % 3]))))
+    model = ODAQ("MlpPolicy", env, partition_kwargs={"divergence": "kl"}, seed=0).learn(400)
+    assert model.replay_buffer.transitions.obs.min() == 0
+
+
+def test_a_broken_schedule_is_named():
+    with pytest.raises(ValueError, match="schedule gave nan"):
+        GridQ("MlpPolicy", "FrozenLake-v1", lambda left: np.nan).learn(5)

@@ -16,7 +16,7 @@ from stable_baselines3.common.env_util import make_vec_env
 import sb3_stateagg
 from sb3_stateagg import ODAQ, AggregationPolicy, PASASarsa
 from sb3_stateagg.algorithms import load
-from tests.helpers import ROOT, each_algorithm, each_estimator, python, score, snapshot
+from tests.helpers import ROOT, Contextual, each_algorithm, each_estimator, python, score, snapshot
 
 OBS = np.random.default_rng(0).normal(size=(200, 4)) * [0.5, 0.5, 0.05, 0.5]
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -95,6 +95,21 @@ def test_parameters_are_copies_and_may_be_partial():
         model.set_parameters({"policy": {"td_table.values": values}})
     model.set_parameters({"policy": {"td_table.values": values}}, exact_match=False)
     assert not model.q_values(OBS).any()
+
+
+def test_set_parameters_survive_the_receivers_own_memory():
+    taught = ODAQ("MlpPolicy", Contextual(pay=lambda obs, action: action), seed=0).learn(4000)
+    receiver = ODAQ("MlpPolicy", Contextual(pay=lambda obs, action: 1 - action), seed=0).learn(1000)
+    receiver.set_parameters(taught.get_parameters())
+    receiver.policy.estimator.averaging = 0
+    receiver.policy.estimator.refit()
+    assert receiver.predict([0, 0], deterministic=True)[0] == 1
+
+
+def test_load_refuses_another_metric(tmp_path):
+    small(partition_kwargs={"standardize": False}).save(tmp_path / "model")
+    with pytest.raises(RuntimeError, match="standardize=False"):
+        ODAQ.load(tmp_path / "model", partition_kwargs={"interval": 200})
 
 
 def rewrite(source, target, change):

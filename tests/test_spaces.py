@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_stateagg import ODAQ, GridQ, GridSarsa, PASASarsa
-from tests.helpers import Contextual, accuracy, each_algorithm, each_estimator, snapshot
+from tests.helpers import GREEDY, Contextual, accuracy, each_algorithm, each_estimator, snapshot
 
 OBSERVATIONS = {
     "box": (spaces.Box(-1, 1, (2, 2)), lambda obs: obs[1, 0] > 0),
@@ -80,8 +80,10 @@ def test_offsets(algorithm):
     )
     model = algorithm("MlpPolicy", env, seed=0).learn(500)
     assert list(model.cell([7, 10])) == [0, 3]
-    with pytest.raises(ValueError, match="is 6; it must be from 7 to 10"):
+    with pytest.raises(ValueError, match="is 6; it must be whole, from 7 to 10"):
         model.predict(6)
+    with pytest.raises(ValueError, match=r"is 7\.5"):
+        model.predict(7.5)
     action = model.predict(7, deterministic=True)[0]
     assert set(env.actions) == {-1, 0, 1}
     assert action == -1 and env.action_space.contains(action)
@@ -91,8 +93,7 @@ def test_offsets(algorithm):
 @each_estimator
 def test_ties(algorithm, estimator):
     env = Contextual(action_space=spaces.Discrete(3), pay=lambda obs, action: action == 2)
-    no_exploring = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0}
-    model = algorithm("MlpPolicy", env, estimator=estimator, max_cells=4, seed=0, **no_exploring)
+    model = algorithm("MlpPolicy", env, estimator=estimator, max_cells=4, seed=0, **GREEDY)
     assert {int(model.predict([0, 0], deterministic=True)[0]) for _ in range(20)} == {0}
     assert accuracy(model.learn(600), env, 30) == 1
 
@@ -124,7 +125,7 @@ def test_non_finite_input_is_named_and_changes_nothing(algorithm, estimator, fau
 
 @each_algorithm
 @each_estimator
-@pytest.mark.parametrize(("unit", "reward_unit", "bound"), [(1e-9, 1e9, 1), (1e9, 1e-9, np.inf), (1, 1, 3e38)])
+@pytest.mark.parametrize(("unit", "reward_unit", "bound"), [(1e-9, 1e9, 1), (1e9, 1e-9, np.inf), (1, 1, 3e38), (1e3, 1, 1)])
 def test_units_do_not_matter(algorithm, estimator, unit, reward_unit, bound):
     env = Contextual(
         spaces.Box(-bound, bound, (2,)),

@@ -155,3 +155,16 @@ def test_the_gym_wrapper_applies_a_frozen_copy(tmp_path):
         assert snapshot(env.partition) == before and not model.partition.frozen
     with pytest.raises(ValueError, match="does not fit"):
         AggregateObservation(gym.make("MountainCar-v0"), model)
+
+
+def test_pasa_on_states_is_not_fitted_before_it_adapts():
+    env = wrapped("pasa", "cell", "Taxi-v4")
+    with pytest.raises(RuntimeError, match="no learned partition"):
+        evaluate_policy(idle(env), env)
+
+
+def test_a_family_name_is_never_a_file_and_bins_size_the_space(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "grid.zip").touch()
+    env = VecAggregateObservation(make_vec_env("MountainCar-v0"), "grid", "cell", partition_kwargs={"bins": 5})
+    assert env.observation_space == spaces.Discrete(25)

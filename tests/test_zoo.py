@@ -84,11 +84,11 @@ def test_two_workers_share_one_study(tmp_path):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda seed: zoo(tmp_path, f"{line} -optimize --n-trials 2 --eval-episodes 1 --seed {seed}"), [1, 2]))
     assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 4
-    assert len({trial.params["trace"] for trial in study.trials}) == 4
+    assert len({trial.params["exploration_fraction"] for trial in study.trials}) == 4
 
     zoo(tmp_path, f"{line} --trial-id 3 --eval-freq -1")
     model = ODAQ.load(next(tmp_path.glob("logs/odaq/*/CartPole-v1.zip")))
-    assert model.policy.estimator.trace == study.trials[3].params["trace"]
+    assert model.exploration_fraction == study.trials[3].params["exploration_fraction"]
 
 
 @each_algorithm

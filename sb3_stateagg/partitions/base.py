@@ -37,6 +37,13 @@ def _reservoir(sample: np.ndarray, x: np.ndarray, seen: int, horizon: int, seed:
                 sample[slot, j] = x[i, j]
 
 
+def cell_means(points: np.ndarray, cells: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """The mean of each cell's points, or its row of ``otherwise`` if it has none."""
+    counts = np.bincount(cells, minlength=len(otherwise))[:, None]
+    totals = np.transpose([np.bincount(cells, column, len(otherwise)) for column in points.T])
+    return np.divide(totals, counts, out=np.array(otherwise, order="C"), where=counts > 0)
+
+
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Partition(Settings, Stateful, ABC):
     """
@@ -97,7 +104,7 @@ class Partition(Settings, Stateful, ABC):
     @property
     def fitted(self) -> bool:
         """Whether the cells mean anything yet."""
-        return hasattr(self, "coordinates") and (self.n_adaptations > 0 or self.coordinates.states)
+        return hasattr(self, "coordinates") and self.n_adaptations > 0
 
     @property
     def scale(self) -> np.ndarray:
@@ -159,11 +166,12 @@ class Partition(Settings, Stateful, ABC):
         return {"cells": self.n_cells, "distortion": self.distortion}
 
     def check(self, x: np.ndarray, row_name: str = "row") -> None:
-        """Raise ``ValueError`` for finite points that this partition still cannot take."""
+        """Raise ``ValueError``, naming the row and the coordinate, for a point that this partition cannot take."""
+        self.coordinates.check(x, row_name)
 
     def save(self, path: Any) -> None:
         """Write settings and learned state to an ``.npz`` file, which holds no code."""
-        from sb3_stateagg.partitions.registry import save_partition
+        from sb3_stateagg.partitions.files import save_partition
 
         self._require_setup()
         save_partition(self, path)
@@ -171,7 +179,7 @@ class Partition(Settings, Stateful, ABC):
     @classmethod
     def load(cls: type[P], path: Any) -> P:
         """Read a file that :meth:`save` wrote."""
-        from sb3_stateagg.partitions.registry import load_partition
+        from sb3_stateagg.partitions.files import load_partition
 
         partition = load_partition(path)
         if not isinstance(partition, cls):
@@ -257,7 +265,6 @@ class Partition(Settings, Stateful, ABC):
         if (rows.shape[-1:] != (size,) and not (size == 1 and rows.ndim == 1)) or rows.ndim > 2:
             raise ValueError(f"Expected points with {size} coordinates, got shape {rows.shape}")
         rows = rows.reshape(-1, size)
-        self.coordinates.check(rows)
         self.check(rows)
         return rows
 

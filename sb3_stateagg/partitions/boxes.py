@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from sb3_stateagg.compiled import kernel
-from sb3_stateagg.partitions.base import Partition
+from sb3_stateagg.partitions.base import Partition, cell_means
 from sb3_stateagg.settings import setting
 
 
@@ -61,14 +61,8 @@ class PASABoxPartition(Partition):
     def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray:
         before = copy(self)
         self._rescale(sample, relevance)
-        old_cells = self.locate(sample)
-        cells, size = self._regrow(sample, old_cells.copy(), limit)
-
-        visits = np.bincount(cells, minlength=size)
-        self.centres = np.resize(self.centres, (size, sample.shape[1]))
-        totals = np.zeros_like(self.centres)
-        np.add.at(totals, cells, sample)
-        self.centres[visits > 0] = totals[visits > 0] / visits[visits > 0, None]
+        cells, size = self._regrow(sample, self.locate(sample), limit)
+        self.centres = cell_means(sample, cells, np.resize(self.centres, (size, sample.shape[1])))
         self._measure(sample)
         return before.locate(self.centres)
 

@@ -10,6 +10,7 @@ from sb3_stateagg.partitions.divergences import DIVERGENCES, ITAKURA_SAITO, SQUA
 from sb3_stateagg.settings import setting
 from sb3_stateagg.threads import one_thread
 
+METRICS = [(divergence, standardize) for divergence in DIVERGENCES for standardize in (True, False)]  # saved by index
 _NO_DISTANCES = np.empty(0)
 _TINY = 1e-12  # codevectors stay inside the domain of the logarithmic divergences
 
@@ -26,16 +27,18 @@ class Codebook(Partition):
     standardize: bool = setting(True)
     precision: Any = None
 
-    learned: ClassVar[dict[str, str]] = {**Partition.learned, "whitening": "whitened whitened"}
+    learned: ClassVar[dict[str, str]] = {**Partition.learned, "whitening": "whitened whitened", "metric": ""}
 
     def _start(self) -> None:
         self.code = DIVERGENCES[self.divergence]
         self.whitening = np.zeros((0, 0))  # applied first, under the Mahalanobis distance only
+        self.metric = METRICS.index((self.divergence, self.standardize))
         if self.precision is not None:
             self._given_whitening()
         self._index()
 
     def check(self, x: np.ndarray, row_name: str = "row") -> None:
+        self.coordinates.check(x, row_name)
         if self.code != SQUARED_EUCLIDEAN:
             bad, needs = (x <= 0, "positive") if self.code == ITAKURA_SAITO else (x < 0, "non-negative")
             if bad.any():
@@ -116,6 +119,9 @@ class Codebook(Partition):
 
     def _restore(self) -> None:
         super()._restore()
+        divergence, standardize = METRICS[self.metric % len(METRICS)]
+        if (divergence, standardize) != (self.divergence, self.standardize):
+            raise ValueError(f"it was learned with divergence={divergence!r} and standardize={standardize}")
         if self.n_adaptations and len(self.whitening) != len(self.coordinates) * (self.divergence == "mahalanobis"):
-            raise ValueError(f"it was not learned with divergence={self.divergence!r}")
+            raise ValueError("its Mahalanobis matrix is cut short")
         self._index()

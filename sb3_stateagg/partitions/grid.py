@@ -13,7 +13,7 @@ from sb3_stateagg.settings import integer, number, setting
 
 MAX_ENTRIES = 2**24  # cells times coordinates: the centres are kept
 MIN_COVERAGE = 0.02  # declared bounds are ignored while the points span less of them than this
-MAX_OUTSIDE = 0.05  # learned bounds widen when more of the points than this fall outside
+MAX_OUTSIDE = 0.05  # bounds are learned, or widen, when more of the points than this fall outside
 
 
 @kernel()
@@ -24,13 +24,17 @@ def _bin(x: np.ndarray, origin: np.ndarray, span: np.ndarray, counts: np.ndarray
             cells[i] = cells[i] * count + int(min(max((x[i, j] - low) * count / width, 0.0), count - 1.0))
 
 
+def _share_outside(sample: np.ndarray, origin: np.ndarray, span: np.ndarray) -> np.ndarray:
+    return ((sample < origin) | (sample - origin > span * (1 + 1e-6))).mean(axis=0)
+
+
 @dataclass(eq=False, kw_only=True)
 class GridPartition(Partition):
     """
     A regular grid. A point beyond it belongs to the nearest edge cell.
 
-    Without ``low`` and ``high``, a coordinate spans its declared bounds. Where those are infinite or far
-    wider than the data, it spans the data, and widens if the data moves out.
+    Without ``low`` and ``high``, a coordinate spans its declared bounds. Where those are infinite, far
+    wider than the data or narrower, it spans the data, and widens if the data moves out.
 
     :param bins: bins per coordinate, one number or a list; by default as many as ``max_cells`` allows
     :param low: lower bounds, one number or a list
@@ -65,6 +69,8 @@ class GridPartition(Partition):
         self._fixed = space.whole | (self.low is not None)
         known = np.isfinite(self._declared[1]) & (high > low)
         self.counts = self._count_bins(np.where(space.whole, high - low, np.inf))
+        if self.bins is not None:
+            self.max_cells = int(self.counts.prod())
         self._place(np.where(known, low, -1.0), np.where(known, self._declared[1], 2.0))
         if space.states:
             self.next_adaptation = NEVER
@@ -127,8 +133,9 @@ class GridPartition(Partition):
         self._rescale(sample, relevance)
         low, high = np.quantile(sample, [0.001, 0.999], axis=0)
         extent = np.ptp(sample, axis=0)
-        declared = self._fixed | (extent > MIN_COVERAGE * self._declared[1]) & (self._declared[1] > 0)
-        outside = ((sample < self.origin) | (sample > self.origin + self.span)).mean(axis=0)
+        believable = (extent > MIN_COVERAGE * self._declared[1]) & (_share_outside(sample, *self._declared) <= MAX_OUTSIDE)
+        declared = self._fixed | believable
+        outside = _share_outside(sample, self.origin, self.span)
         learn = ~declared & (high > low) & ((outside > MAX_OUTSIDE) | (extent < MIN_COVERAGE * self.span) | (not self.fitted))
         self._place(
             np.where(declared, self._declared[0], np.where(learn, low, self.origin)),

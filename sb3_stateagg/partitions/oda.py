@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from sb3_stateagg.compiled import kernel
+from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.divergences import KL, SQUARED_EUCLIDEAN, anneal_steps, merge_close
 from sb3_stateagg.settings import setting
@@ -97,6 +98,8 @@ class ODAPartition(Codebook):
             # Warm up a little: crowded codevectors merge, and their slots go where the points are now.
             self.temperature = min(self.temperature / self.cooling, max(2 * float(least.mean()), self.temperature))
 
+        # The last few slots take the most rounds to fill. While the limit still rises, the next adaptation can do it.
+        enough = limit - limit // (10 if limit < self.max_cells else 100)
         history = []
         for _ in range(MAX_ROUNDS):
             size = len(mass)
@@ -117,13 +120,15 @@ class ODAPartition(Codebook):
             cells, least = self._nearest(z, codebook)
             history.append((self.temperature, len(mass), least.mean()))
 
-            if len(mass) == limit or (len(split) == 0 and keep.all()):
+            if len(mass) >= enough or (len(split) == 0 and keep.all()):
                 break
             if len(split) and len(mass) - size < len(split) / 2:
                 if self.temperature <= self.min_temperature:
                     break
                 self.temperature = max(self.cooling * self.temperature, self.min_temperature)
         self.history = np.vstack([self.history, history])[-HISTORY_ROWS:]
+        if len(mass) >= enough:  # nothing more will split, so finish at T = 0: eq. 5 on hard cells
+            codebook = self._inside(cell_means(z, cells, codebook.T).T)
         return codebook, mass, slots
 
     def _twins(

@@ -51,13 +51,10 @@ def _find(x: np.ndarray, starts: np.ndarray, slots: np.ndarray, cells: np.ndarra
 
 
 @inlined
-def _promote(winners: np.ndarray, priority: np.ndarray, cell: int) -> None:
-    """Repair a tournament tree, whose root is the lowest index of highest priority (eq. 8)."""
-    node = (cell + len(priority)) >> 1
-    while node:
-        left, right = winners[2 * node], winners[2 * node + 1]
-        winners[node] = left if priority[left] >= priority[right] else right
-        node >>= 1
+def _play(winners: np.ndarray, priority: np.ndarray, node: int) -> None:
+    """Decide one node of a tournament tree, whose root is the lowest index of highest priority (eq. 8)."""
+    left, right = winners[2 * node], winners[2 * node + 1]
+    winners[node] = left if priority[left] >= priority[right] else right
 
 
 @inlined
@@ -94,8 +91,7 @@ def resplit(
         if node >= size:
             winners[node] = node - size
         else:
-            left, right = winners[2 * node], winners[2 * node + 1]
-            winners[node] = left if priority[left] >= priority[right] else right
+            _play(winners, priority, node)
 
     for k in range(len(splits)):
         if priority[splits[k]] < priority[winners[1]] - threshold:  # eq. 7
@@ -111,7 +107,10 @@ def resplit(
         u[old] -= u[new]  # eq. 9
         for cell in (old, new):
             priority[cell] = _priority(u[cell], cells[cell, 0], cells[cell, 1], sample)
-            _promote(winners, priority, cell)
+            node = (cell + size) >> 1
+            while node:
+                _play(winners, priority, node)
+                node >>= 1
 
 
 @kernel()
@@ -173,6 +172,10 @@ class PASAPartition(Partition):
         self.counts = np.zeros(size, np.int64)  # visits to each slot since the last adaptation
         self.starts, self.slots = self._resplit(np.empty(0)), np.arange(size)
         self._place()
+
+    @property
+    def fitted(self) -> bool:
+        return super().fitted or (hasattr(self, "splits") and not len(self.splits))
 
     def locate(self, x: np.ndarray) -> np.ndarray:
         cells = np.empty(len(x), np.int64)

@@ -1,13 +1,6 @@
-"""Partitions by name, and their files."""
+"""Partitions by name."""
 
-import dataclasses
-import json
-import os
-import zipfile
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from sb3_stateagg.partitions.base import MAX_TABLE_CELLS, Partition
 from sb3_stateagg.partitions.boxes import PASABoxPartition
@@ -17,7 +10,6 @@ from sb3_stateagg.partitions.oda import ODAPartition
 from sb3_stateagg.partitions.pasa import PASAPartition
 from sb3_stateagg.partitions.som import SOMPartition
 from sb3_stateagg.settings import build, choice, integer, keywords
-from sb3_stateagg.state import FORMAT_VERSION, State, check_version, replacing
 
 PARTITIONS: dict[str, type[Partition]] = {
     cls.name: cls for cls in (ODAPartition, SOMPartition, GridPartition, PASAPartition, PASABoxPartition)
@@ -29,6 +21,8 @@ def make_partition(name: str, coordinates: Coordinates, max_cells: Any, kwargs: 
     """An empty partition of the named family, in the form that suits ``coordinates``."""
     cls = PARTITIONS[choice("partition", name, PARTITIONS)]
     given = keywords("partition_kwargs", kwargs)
+    if "max_cells" in given:
+        raise ValueError("max_cells is an argument of its own: move it out of partition_kwargs.")
     defaults = {"seed": seed} if max_cells is None else {"seed": seed, "max_cells": max_cells}
     if cls is PASAPartition and not coordinates.states:
         cls = PASABoxPartition
@@ -48,40 +42,3 @@ def make_partition(name: str, coordinates: Coordinates, max_cells: Any, kwargs: 
     elif cls is GridPartition and max_cells is None and "bins" in given:
         defaults["max_cells"] = MAX_TABLE_CELLS
     return build(cls, "partition_kwargs", given, **defaults).setup(coordinates)
-
-
-def pack(partition: Partition) -> State:
-    """The whole partition as arrays: its kind, settings, coordinates and learned state."""
-    header = {
-        "format": FORMAT_VERSION,
-        "name": partition.name,
-        "settings": dataclasses.asdict(partition),
-        "coordinates": dataclasses.asdict(partition.coordinates),
-    }
-    return {"header": np.array(json.dumps(header, default=lambda array: array.tolist())), **partition.state_dict()}
-
-
-def unpack(arrays: State) -> Partition:
-    """The inverse of :func:`pack`."""
-    header = json.loads(str(arrays["header"]))
-    check_version(header["format"])
-    space = header["coordinates"]
-    coordinates = Coordinates(**space | {key: np.array(space[key]) for key in ("low", "high", "whole")})
-    partition = PARTITIONS[header["name"]](**header["settings"]).setup(coordinates)
-    partition.load_state_dict(arrays)
-    return partition
-
-
-def save_partition(partition: Partition, path: str | os.PathLike[str]) -> None:
-    """See :meth:`Partition.save`."""
-    with replacing(path, ".npz") as file:
-        np.savez_compressed(file, allow_pickle=False, **pack(partition))
-
-
-def load_partition(path: str | os.PathLike[str]) -> Partition:
-    """See :meth:`Partition.load`."""
-    with open(path if Path(path).suffix else f"{path}.npz", "rb") as file:
-        try:
-            return unpack(dict(np.load(file)))
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{path} is not a whole saved partition: {error}") from error

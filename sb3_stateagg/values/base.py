@@ -23,9 +23,9 @@ class Task:
     """What an estimator is told by its algorithm."""
 
     actions: ActionSet
-    gamma: float = 0.99
-    buffer_size: int = 100_000
-    train_freq: int = 1000
+    gamma: float
+    buffer_size: int
+    train_freq: int
 
 
 @dataclass(eq=False, kw_only=True)

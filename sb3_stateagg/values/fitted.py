@@ -46,10 +46,10 @@ class Fitted(Estimator):
         self.until_due = min(self.task.train_freq, 100)
         self.remember(Memory(self.task.buffer_size))
 
-    def remember(self, memory: Memory) -> None:
-        """Use ``memory`` from now on, and inherit the share of the present values that it does not account for."""
+    def remember(self, memory: Memory, fitted_to_it: bool = False) -> None:
+        """Use ``memory`` from now on. The present values are inherited, but for the share that was fitted to it."""
         self.memory = memory
-        self._inherited = self.visits * max(1 - len(memory) / max(self.visits.sum(), 1.0), 0.0)
+        self._inherited = self.visits * max(1 - fitted_to_it * len(memory) / max(self.visits.sum(), 1.0), 0.0)
         self._inherited_at = self.seen, self._inherited.sum()
         self._inherit()
         self._indexed: tuple[int, int] | None = None  # the memory's thinnings and size when it was last indexed
@@ -108,8 +108,11 @@ class Fitted(Estimator):
             self._finish()
             self.loss = loss / n
             self.n_updates += self.sweeps
-            self.until_due = max(min(self.task.train_freq, self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
+            self.until_due = max(min(self._interval(), self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
             self._indexed = self.memory.n_thinnings, n
+
+    def _interval(self) -> int:
+        return self.task.train_freq
 
     @property
     def _bulk(self) -> int:

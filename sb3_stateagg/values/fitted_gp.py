@@ -104,6 +104,10 @@ class FittedGP(Fitted, Smoothed):
             return None
         return np.where(moving, np.maximum(np.sqrt(importance / importance[moving].mean()), MIN_RELEVANCE), 1.0)
 
+    def _interval(self) -> int:
+        """A factorisation costs cells cubed. Spacing them out keeps the cost per step linear in the cells."""
+        return max(self.task.train_freq, len(self.basis) ** 2 // 500)
+
     def _centre_noise(self) -> np.ndarray:
         """A centre's value is the mean of its cell's targets."""
         return self.noise / np.maximum(self.visits.sum(axis=1), 1e-6) + JITTER

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from sb3_stateagg.compiled import inlined, kernel
 from sb3_stateagg.partitions import Partition
@@ -150,10 +150,12 @@ class Smoothed(Estimator):
         """Eq. 12; with joint codevectors, its mean over actions."""
         points = self.actions.points(x)
         explained = np.empty(len(points))
+        matrix = self._inverse().T  # k' A k needs one triangle of A, twice, less the diagonal once
         with one_thread():
             for start in range(0, len(points), CHUNK):
                 features = self.basis.features(points[start : start + CHUNK])
-                explained[start : start + CHUNK] = np.einsum("ik,ik->i", features @ self._inverse(), features)
+                product = blas.dtrmm(2.0, matrix, features.T, lower=True).T - matrix.diagonal() * features
+                explained[start : start + CHUNK] = np.einsum("ik,ik->i", product, features)
         return (1 - explained + self.noise).reshape(len(x), self.actions.n_points).mean(axis=1)
 
     def influence(self, points: np.ndarray) -> np.ndarray:

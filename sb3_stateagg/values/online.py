@@ -66,7 +66,6 @@ class TDTable(Estimator):
 class TDGP(TDTable, Smoothed):
     """Eq. 11-15 of the ODA paper: the same step, with a Gaussian process through the cells' values as its target."""
 
-    length_scale: float = setting(0.5, 1e-3, 1e3)
     noise: float = setting(0.01, 1e-4, 1e4)
 
     name: ClassVar[str] = "td_gp"

@@ -23,7 +23,7 @@ def register() -> None:
 
     tables: tuple[dict[str, Any], ...] = ALGOS, HYPERPARAMS_SAMPLER, HYPERPARAMS_CONVERTER
     for name, algorithm in ALGORITHMS.items():
-        entries = algorithm, partial(search.sample, algorithm), partial(search.convert, algorithm)
+        entries = algorithm, partial(search.sample, algorithm), search.convert
         for table, entry in zip(tables, entries, strict=True):
             table[name] = entry
     for name, original in WRAPPED.items():

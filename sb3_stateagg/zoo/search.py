@@ -9,27 +9,23 @@ def sample(algorithm: type[AggregationAlgorithm], trial: Any, *_: Any) -> dict[s
     """
     Constructor arguments for an Optuna trial.
 
-    The Zoo tells a sampler nothing of the observation space, so every choice here has to suit all of them.
+    The Zoo tells a sampler nothing of the observation space, and lets its output replace whole config entries.
+    So ``max_cells``, which a Discrete space fixes, and the two dicts of settings stay as the config has them.
     """
     trial.suggest_float("one_minus_gamma", 1e-3, 0.05, log=True)
-    trial.suggest_float("exploration_fraction", 0.02, 0.5, log=True)
+    trial.suggest_float("exploration_initial_eps", 0.2, 1.0)
     trial.suggest_float("exploration_final_eps", 0.005, 0.2, log=True)
-    trial.suggest_float("interval_growth", 0.05, 1.0, log=True)
+    trial.suggest_float("exploration_fraction", 0.1, 1.0)
+    trial.suggest_int("learning_starts", 100, 5000, log=True)
     if algorithm.default_estimator is None:
         trial.suggest_int("train_freq", 250, 4000, log=True)
-        trial.suggest_int("sweeps", 2, 12, log=True)
-        trial.suggest_float("trace", 0.3, 0.95)
     else:
         trial.suggest_float("learning_rate", 0.05, 1.0, log=True)
-        trial.suggest_float("step_decay", 0.0, 0.7)
-    return convert(algorithm, trial.params)
+    return convert(trial.params)
 
 
-def convert(algorithm: type[AggregationAlgorithm], params: dict[str, Any]) -> dict[str, Any]:
+def convert(params: dict[str, Any]) -> dict[str, Any]:
     """Constructor arguments from a trial's parameters."""
     arguments = dict(params)
     arguments["gamma"] = 1 - arguments.pop("one_minus_gamma")
-    arguments["partition_kwargs"] = {"interval_growth": arguments.pop("interval_growth")}
-    arguments["estimator_kwargs"] = {key: arguments.pop(key) for key in ("sweeps", "trace", "step_decay") if key in arguments}
-    arguments["estimator"] = algorithm.default_estimator
     return arguments

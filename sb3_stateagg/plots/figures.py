@@ -1,4 +1,4 @@
-"""Pictures of a partition and its values. Needs matplotlib: install the ``plots`` extra."""
+"""Pictures of a partition and its values."""
 
 import os
 from collections.abc import Sequence
@@ -11,8 +11,6 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from stable_baselines3.common import logger
-from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_stateagg.callbacks import find_wrapper
 from sb3_stateagg.partitions import ODAPartition, Partition
@@ -24,7 +22,7 @@ COLORS = ("value", "action", "visits", "uncertainty", "cell")
 RESOLUTION = 300
 
 
-def _parts(source: Any) -> tuple[Partition, Estimator | None]:
+def parts_of(source: Any) -> tuple[Partition, Estimator | None]:
     """The partition of a model, wrapper or partition, and the values on it if there are any."""
     holder = find_wrapper(getattr(source, "env", None)) or source
     partition = getattr(holder, "partition", holder)
@@ -65,7 +63,7 @@ def plot_cells(
     :param names: labels for the two axes
     :param limits: lower and upper limits of every coordinate, of shape (2, coordinates)
     """
-    partition, estimator = _parts(source)
+    partition, estimator = parts_of(source)
     color = choice("color", color or ("value" if estimator else "cell"), COLORS if estimator else ("cell", "visits"))
     size = len(partition.coordinates) - (estimator.actions.embedding.shape[1] if estimator else 0)
     shown = [0] if size == 1 else [integer("a coordinate", j, 0, size - 1) for j in coordinates]
@@ -142,7 +140,7 @@ def _borders(cells: np.ndarray, across: np.ndarray, up: np.ndarray) -> list[np.n
 
 def plot_annealing(source: Any, ax: Axes | None = None) -> Figure:
     """Draw the number of cells and the distortion against the temperature, for an ODA partition."""
-    partition, _ = _parts(source)
+    partition, _ = parts_of(source)
     if not isinstance(partition, ODAPartition):
         raise ValueError(f"Only an ODA partition has a temperature; this is a {type(partition).__name__}.")
     temperature, cells, distortion = partition.history.T
@@ -174,61 +172,3 @@ def animate_growth(snapshots: Sequence[Partition], path: str | os.PathLike[str],
         return []
 
     FuncAnimation(plot_cells(last, ax=ax, **options), draw, snapshots).save(Path(path), writer="pillow", fps=fps)
-
-
-class GrowthRecorder(BaseCallback):
-    """Keep a copy of the partition after each adaptation, in ``snapshots``."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.snapshots: list[Partition] = []
-
-    def _on_step(self) -> bool:
-        partition, _ = _parts(self.model)
-        if partition.n_adaptations > (self.snapshots[-1].n_adaptations if self.snapshots else 0):
-            self.snapshots.append(partition_of(partition))
-        return True
-
-
-class PartitionPlotCallback(BaseCallback):
-    """
-    Log the figures to TensorBoard, under ``partition/``.
-
-    :param every: steps between two sets of figures; one more comes at the end
-    :param colors: which colourings of :func:`plot_cells` to draw; by default all that the model has
-    :param kwargs: for :func:`plot_cells`
-    """
-
-    def __init__(self, every: int = 10_000, colors: Sequence[str] | None = None, **kwargs: Any) -> None:
-        super().__init__()
-        self.every, self.kwargs = integer("every", every, 1), kwargs
-        self.colors = [choice("colors", color, COLORS) for color in ([colors] if isinstance(colors, str) else colors or ())]
-        self._drawn_at = 0
-
-    def _on_training_start(self) -> None:
-        self._drawn_at = self.model.num_timesteps
-
-    def _on_step(self) -> bool:
-        if self.num_timesteps - self._drawn_at >= self.every:
-            self._draw()
-        return True
-
-    def _on_training_end(self) -> None:
-        if self.num_timesteps > self._drawn_at:
-            self._draw()
-
-    def _draw(self) -> None:
-        self._drawn_at = self.num_timesteps
-        boards = [output for output in self.logger.output_formats if isinstance(output, logger.TensorBoardOutputFormat)]
-        if not boards:
-            return
-        partition, estimator = _parts(self.model)
-        colors = self.colors or (COLORS[:4] if estimator else ("cell", "visits"))
-        figures = {color: plot_cells(self.model, color=color, **self.kwargs) for color in colors}
-        if isinstance(partition, ODAPartition):
-            figures["annealing"] = plot_annealing(partition)
-        # Straight to TensorBoard: logger.dump() would also flush the algorithm's half-filled table.
-        for board in boards:
-            for name, figure in figures.items():
-                board.writer.add_figure(f"partition/{name}", figure, self.num_timesteps, close=False)
-            board.writer.flush()

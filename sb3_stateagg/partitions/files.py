@@ -1,0 +1,51 @@
+"""A whole partition, settings included, as arrays and as a file."""
+
+import dataclasses
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from sb3_stateagg.partitions.base import Partition
+from sb3_stateagg.partitions.coordinates import Coordinates
+from sb3_stateagg.partitions.registry import PARTITIONS
+from sb3_stateagg.state import FORMAT_VERSION, State, check_version, replacing
+
+
+def pack(partition: Partition) -> State:
+    """The whole partition as arrays: its kind, settings, coordinates and learned state."""
+    header = {
+        "format": FORMAT_VERSION,
+        "name": partition.name,
+        "settings": dataclasses.asdict(partition),
+        "coordinates": dataclasses.asdict(partition.coordinates),
+    }
+    return {"header": np.array(json.dumps(header, default=lambda array: array.tolist())), **partition.state_dict()}
+
+
+def unpack(arrays: State) -> Partition:
+    """The inverse of :func:`pack`."""
+    header = json.loads(str(arrays["header"]))
+    check_version(header["format"])
+    space = header["coordinates"]
+    coordinates = Coordinates(**space | {key: np.array(space[key]) for key in ("low", "high", "whole")})
+    partition = PARTITIONS[header["name"]](**header["settings"]).setup(coordinates)
+    partition.load_state_dict(arrays)
+    return partition
+
+
+def save_partition(partition: Partition, path: str | os.PathLike[str]) -> None:
+    """See :meth:`Partition.save`."""
+    with replacing(path, ".npz") as file:
+        np.savez_compressed(file, allow_pickle=False, **pack(partition))
+
+
+def load_partition(path: str | os.PathLike[str]) -> Partition:
+    """See :meth:`Partition.load`."""
+    with open(path if Path(path).suffix else f"{path}.npz", "rb") as file:
+        try:
+            return unpack(dict(np.load(file)))
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise ValueError(f"{path} is not a whole saved partition: {error}") from error
