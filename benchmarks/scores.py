@@ -39,6 +39,8 @@ def plain(algorithm, env, steps, seed, **settings):
 
 def configured(name, env, seed):
     settings = trial.zoo_settings("sb3_stateagg.zoo_configs", f"{name}.yml", env)
+    if settings.pop("env_wrapper", None):  # the only one in the configs
+        env = lambda env=env: InfoActionMasks(gym.make(env))  # noqa: E731
     return {"": trial.run(f"sb3_stateagg.{ALGORITHMS[name].__name__}", env, settings, seed)["score"]}
 
 

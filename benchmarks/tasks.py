@@ -1,5 +1,7 @@
 """Three tasks that have nothing to do with Gymnasium's, for trying the defaults where they were not made."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -29,7 +31,7 @@ class TwoRooms(Task):
 
     MOVES = 0.07 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
 
-    def __init__(self, render_mode=None) -> None:
+    def __init__(self) -> None:
         super().__init__(2, 4)
 
     def start(self):
@@ -52,7 +54,7 @@ class Docking(Task):
     THRUSTS = 0.1 * np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
     MIXTURES = np.random.default_rng(0).normal(size=(6, 4))
 
-    def __init__(self, render_mode=None) -> None:
+    def __init__(self) -> None:
         super().__init__(12, 5)
 
     def start(self):
@@ -70,7 +72,7 @@ class Docking(Task):
 class Reservoir(Task):
     """Odd units: release water (litres, billions) when the price (thousandths) is high, before rain makes it spill."""
 
-    def __init__(self, render_mode=None) -> None:
+    def __init__(self) -> None:
         super().__init__(3, 4)
 
     def start(self):
@@ -90,4 +92,4 @@ class Reservoir(Task):
 
 TASKS = {"TwoRooms": 100, "Docking": 100, "Reservoir": 200}  # steps in an episode
 for name, length in TASKS.items():
-    gym.register(f"{name}-v0", globals()[name], max_episode_steps=length)
+    gym.register(f"{name}-v0", partial(globals()[name]), max_episode_steps=length)

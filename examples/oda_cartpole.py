@@ -38,7 +38,7 @@ METHODS = {  # name: class, its other arguments, and the search's choice
     "SOM": (SOMQ, {}, (0.6, 0.97, 1.0, 0.02, 0.5)),
     "ODA, td_table": (ODAQ, {"estimator": "td_table"}, (0.6, 0.95, 0.35, 0.2, 0.5)),
     "ODA, td_table, joint": (ODAQ, {"estimator": "td_table", "joint_actions": True}, (0.6, 0.97, 1.0, 0.02, 0.5)),
-    "ODA, td_gp": (ODAQ, {"estimator": "td_gp"}, (0.3, 0.97, 0.35, 0.1, 1.0)),
+    "ODA, td_gp": (ODAQ, {"estimator": "td_gp"}, (0.6, 0.97, 1.0, 0.02, 1.0)),
     "ODA, fitted_table": (ODAQ, {"estimator": "fitted_table"}, None),
     "ODA, fitted_gp": (ODAQ, {}, None),
 }

@@ -126,6 +126,7 @@ class AggregationAlgorithm(Inspection, SavedAlgorithm):
         learning_rate = self.lr_schedule(self._current_progress_remaining)
         if not 0 <= learning_rate < np.inf:
             raise ValueError(f"The learning_rate schedule gave {learning_rate}; it must be finite and at least 0.")
+        self.policy.explorer.notice(block.reward)
         rate = self.policy.explorer.advance(self.n_envs)
         self.policy.learner.update(block, learning_rate, rate if self.on_policy else 0.0)
 

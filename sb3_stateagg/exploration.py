@@ -71,16 +71,22 @@ class Explorer(Stateful):
     Chooses the actions of training. Its clock is saved, so a trained model does not start exploring afresh.
 
     While few episodes have ended other than by a time limit, there may be a goal that dithering never reaches.
-    Until then a random action is held for a heavy-tailed number of steps.
+    Until then a random action is held for a heavy-tailed number of steps. And until an episode terminates or two
+    rewards differ, greed has nothing to go on, so every action is random.
     """
 
-    learned: ClassVar[dict[str, str]] = {"progress": "", "steps": "", "terminations": "", "rate": "", "generator": "bytes"}
+    learned: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("progress", "steps", "terminations", "rate", "first_reward", "rewards_differ"), ""),
+        "generator": "bytes",
+    }
 
     def __init__(self, seed: int | None = None) -> None:
         self.progress = 0.0  # from the initial epsilon (0) to the final one (1)
         self.steps = 0
         self.terminations = 0
         self.rate = 0.0
+        self.first_reward = np.inf
+        self.rewards_differ = False
         self.rng = np.random.default_rng(seed)
         self.holds = _NO_HOLDS
         self._schedule = 0.0, 0.0, 0.0
@@ -122,7 +128,15 @@ class Explorer(Stateful):
             return epsilon_greedy(q, masks, epsilon, self.rng)
         if len(self.holds) != len(q):
             self.holds = np.zeros((len(q), 2), np.int64)
+        if epsilon and not (self.terminations or self.rewards_differ):
+            epsilon = 1.0
         return epsilon_greedy(q, masks, epsilon, self.rng, self.holds)
+
+    def notice(self, rewards: np.ndarray) -> None:
+        """Note a step's rewards."""
+        if not (self.terminations or self.rewards_differ):
+            self.first_reward = float(rewards[0]) if self.first_reward == np.inf else self.first_reward
+            self.rewards_differ = bool((rewards != self.first_reward).any())
 
     def end_episode(self, env: int, terminated: bool) -> None:
         """Note that an env starts again."""

@@ -219,3 +219,11 @@ def test_vec_normalize_keeps_zeros_inside_a_divergences_domain():
 def test_a_broken_schedule_is_named():
     with pytest.raises(ValueError, match="schedule gave nan"):
         GridQ("MlpPolicy", "FrozenLake-v1", lambda left: np.nan).learn(5)
+
+
+def test_actions_stay_random_until_there_is_something_to_learn():
+    env = Contextual(pay=lambda obs, action: float(env.steps > 1500 and action), length=10**9)
+    model = ODAQ("MlpPolicy", env, learning_starts=0, exploration_fraction=0, max_cells=4, train_freq=100, seed=0)
+    model.policy.estimator.q_values = lambda x: np.array([[0.0, 1.0]])
+    model.learn(3000)
+    assert 0.3 < np.mean(env.actions[:1500]) < 0.7 < 0.85 < np.mean(env.actions[1600:])

@@ -104,7 +104,9 @@ def test_every_shipped_entry_builds_a_model(name):
     entries = yaml.safe_load((ROOT / "zoo_configs" / f"{name}.yml").read_text())
     assert "default" in entries
     for env, entry in entries.items():
-        settings = {key: value for key, value in entry.items() if key not in ("n_timesteps", "learning_rate")}
+        settings = {
+            key: value for key, value in entry.items() if key not in ("n_timesteps", "n_envs", "env_wrapper", "learning_rate")
+        }
         model = ALGORITHMS[name](env=make_vec_env(env.replace("default", "CartPole-v1")), **settings)
         assert model.learn(150).partition.seen == 150
 

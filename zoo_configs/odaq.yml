@@ -1,4 +1,4 @@
-# Measured results: docs/benchmarks.md. Four envs share the cost of each Python call.
+# Results are in docs/benchmarks.md. Several envs share the cost of each Python call.
 default:
   policy: MlpPolicy
   n_timesteps: 100000
@@ -14,11 +14,13 @@ MountainCar-v0:
   n_timesteps: 60000
   n_envs: 4
   max_cells: 160
+  gamma: 0.99
 
 Acrobot-v1:
   policy: MlpPolicy
   n_timesteps: 50000
   n_envs: 4
+  estimator_kwargs: {trace: 0.65, stale_trace: 0.65}
 
 LunarLander-v3:
   policy: MlpPolicy
@@ -27,3 +29,25 @@ LunarLander-v3:
 Pendulum-v1:
   policy: MlpPolicy
   n_timesteps: 20000
+
+MountainCarContinuous-v0:
+  policy: MlpPolicy
+  n_timesteps: 30000
+  max_cells: 128
+
+# Trains with Taxi's action masks. The Zoo evaluates without them.
+Taxi-v4:
+  policy: MlpPolicy
+  n_timesteps: 50000
+  env_wrapper: sb3_stateagg.InfoActionMasks
+
+FrozenLake-v1:
+  policy: MlpPolicy
+  n_timesteps: 50000
+  n_envs: 4
+
+Blackjack-v1:
+  policy: MlpPolicy
+  n_timesteps: 50000
+  n_envs: 4
+  max_cells: 64

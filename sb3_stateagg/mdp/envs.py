@@ -10,7 +10,7 @@ from sb3_stateagg.mdp.finite import FiniteMDP, gridworld, random_mdp
 class FiniteMDPEnv(gym.Env):
     """Starts in a uniformly random state and never terminates. ``env.unwrapped.mdp`` is for the exact solvers."""
 
-    def __init__(self, mdp: FiniteMDP, render_mode: None = None) -> None:
+    def __init__(self, mdp: FiniteMDP) -> None:
         self.mdp = mdp
         self.observation_space = gym.spaces.Discrete(mdp.n_states)
         self.action_space = gym.spaces.Discrete(mdp.n_actions)
