@@ -67,7 +67,7 @@ def main():
     args = parser.parse_args()
 
     tasks = {"classic": CLASSIC, "pendulum": ["Pendulum-v1"], "unseen": list(TASKS)}[args.suite]
-    baseline = Memory(Path(__file__).parent / ".cache" if args.reuse else None, verbose=0).cache(trial.run)
+    baseline = Memory(str(Path(__file__).parent / ".cache") if args.reuse else None, verbose=0).cache(trial.run)
     keys, jobs = [], []
     for task in tasks:
         for label, (algorithm, settings) in methods(args.suite, task, args.sbx).items():
