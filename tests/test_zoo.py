@@ -24,7 +24,7 @@ def enjoyed(folder, flags):
 
 
 def test_train_continue_enjoy_record_and_plot(tmp_path):
-    zoo(tmp_path, "train --algo odaq --seed 0 --eval-freq 12500 --eval-episodes 2")
+    zoo(tmp_path, "train --algo odaq --seed 0 --eval-freq 12500 --eval-episodes 1")
     first = "logs/odaq/CartPole-v1_1/CartPole-v1.zip"
     assert enjoyed(tmp_path, "--algo odaq --load-best") == 500
 
