@@ -45,11 +45,11 @@ def configured(name, env, seed):
 
 
 def resumed(env, seed):
-    model = ODAQ("MlpPolicy", env, seed=seed).learn(STEPS[env])
+    model = ODAQ("MlpPolicy", gym.make(env), seed=seed).learn(STEPS[env])
     model.save(file := io.BytesIO())
     scores = {"as saved": trial.evaluate(model, env)}
     for steps in (1000, 20_000):
-        scores[f"{steps:,} steps later"] = trial.evaluate(ODAQ.load(file, env).learn(steps), env)
+        scores[f"{steps:,} steps later"] = trial.evaluate(ODAQ.load(file, gym.make(env)).learn(steps), env)
     return scores
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.resources import files
 from typing import Any
@@ -10,13 +11,18 @@ import gymnasium as gym
 import numpy as np
 import torch
 import yaml
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common import env_util
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.utils import LinearSchedule
 from threadpoolctl import threadpool_limits
 
 EVALUATION_EPISODES = 100
 EVALUATION_SEED = 1_000_000
+
+
+def make_vec_env(env: str | Callable[[], gym.Env], n_envs: int = 1, seed: int | None = None) -> Any:
+    """Envs as the Zoo makes them. Given an id, SB3 asks for rendering, and LunarLander then simulates its exhaust."""
+    return env_util.make_vec_env(partial(gym.make, env) if isinstance(env, str) else env, n_envs, seed)
 
 
 def zoo_entries(package: str, file: str) -> dict[str, Any]:
