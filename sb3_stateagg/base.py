@@ -79,6 +79,7 @@ class AggregationAlgorithm(Inspection, SavedAlgorithm):
             rollout, going = self._resume_rollout(), True
             while going and self.num_timesteps < total_timesteps:
                 callback.on_rollout_start()
+                self.policy.estimator.task.gamma = number("gamma", self.gamma, 0, 1)  # as with DQN, users may set it
                 stop = min(self.num_timesteps + ROLLOUT_STEPS, total_timesteps)
                 while going and self.num_timesteps < stop:
                     block, actions, new_obs, rewards, dones, infos = rollout.step()

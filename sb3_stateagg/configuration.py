@@ -27,6 +27,7 @@ NETWORK_ARGUMENTS = (
     "replay_buffer_kwargs",
     "policy_kwargs",
 )
+NETWORK_LEARNING_RATE = 0.005
 
 
 class ConfiguredAlgorithm(BaseAlgorithm):
@@ -101,7 +102,7 @@ class ConfiguredAlgorithm(BaseAlgorithm):
             if isinstance(env.observation_space, spaces.Space):
                 ObservationCodec(env.observation_space), ActionCodec(env.action_space, 2)
         super().__init__(
-            self._get_policy_from_name(policy) if isinstance(policy, str) else policy,
+            self._policy_class(policy),
             env,
             learning_rate,
             stats_window_size=integer("stats_window_size", stats_window_size, 1),
@@ -130,6 +131,12 @@ class ConfiguredAlgorithm(BaseAlgorithm):
             if env is None:
                 raise ValueError("env is None: give an environment, or use load().")
             self._setup_model()
+
+    @classmethod
+    def _policy_class(cls, policy: str | type[AggregationPolicy]) -> type[BasePolicy]:
+        if isinstance(policy, str) and policy not in cls.policy_aliases:
+            raise ValueError(f"Policy {policy} unknown. Use one of {', '.join(cls.policy_aliases)}; they are the same.")
+        return cls.policy_aliases[policy] if isinstance(policy, str) else policy
 
     @classmethod
     def _preset(cls) -> str:
@@ -199,6 +206,8 @@ class ConfiguredAlgorithm(BaseAlgorithm):
             train_freq=self.train_freq,
         )
         self.estimator = self.policy.estimator.name
+        if getattr(self.policy.estimator, "step_decay", 0) and 0 < self.lr_schedule(1.0) < NETWORK_LEARNING_RATE:
+            warnings.warn(f"This learning_rate suits a neural network; {self.estimator} needs about 0.1 to 1.", stacklevel=3)
         if self.max_cells is not None:
             self.max_cells = integer("max_cells", self.max_cells)
 

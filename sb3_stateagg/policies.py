@@ -109,6 +109,8 @@ class AggregationPolicy(BasePolicy):
         return (q if action_masks is None else np.where(self.action_codec.masks(action_masks, len(x)), q, -np.inf)).argmax(1)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        if th.jit.is_tracing() or th.compiler.is_compiling():  # a trace would record one action as a constant
+            raise RuntimeError("This policy computes in NumPy, so torch cannot trace it. Use sb3_stateagg.export.to_c.")
         if isinstance(observation, dict):
             arrays: Any = {key: value.cpu().numpy() for key, value in observation.items()}
         else:

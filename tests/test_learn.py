@@ -227,3 +227,15 @@ def test_actions_stay_random_until_there_is_something_to_learn():
     model.policy.estimator.q_values = lambda x: np.array([[0.0, 1.0]])
     model.learn(3000)
     assert 0.3 < np.mean(env.actions[:1500]) < 0.7 < 0.85 < np.mean(env.actions[1600:])
+
+
+def test_dqn_habits_work_or_say_why_not():
+    model = ODAQ("MlpPolicy", Contextual(pay=lambda obs, action: 1, length=10**9), seed=0)
+    model.gamma = 0.5
+    np.testing.assert_allclose(model.learn(1000).q_values([0, 0]), 2, atol=0.01)
+    with pytest.raises(RuntimeError, match="to_c"):
+        torch.jit.trace(model.policy, torch.zeros(1, 2))
+    with pytest.warns(UserWarning, match="suits a neural network"):
+        GridQ("MlpPolicy", "CartPole-v1", learning_rate=1e-4)
+    with pytest.raises(ValueError, match="MlpPolicy"):
+        ODAQ("CnnPolicy", "CartPole-v1")
