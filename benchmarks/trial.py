@@ -49,7 +49,7 @@ def evaluate(model: Any, env: str | Callable[[], gym.Env]) -> float:
 
 def describe(scores: list[float]) -> str:
     """Two table cells: the median, and every seed's score."""
-    texts = [f"{score:.0f}" if abs(score) >= 20 else f"{score:.2f}" for score in [np.median(scores), *scores]]
+    texts = [f"{score:.0f}" if abs(score) >= 10 else f"{score:.2f}" for score in [np.median(scores), *scores]]
     return f"{texts[0]} | {', '.join(texts[1:])}"
 
 

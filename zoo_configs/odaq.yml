@@ -25,6 +25,10 @@ Acrobot-v1:
 LunarLander-v3:
   policy: MlpPolicy
   n_timesteps: 50000
+  n_envs: 4
+  exploration_initial_eps: 0.3
+  exploration_final_eps: 0.15
+  estimator_kwargs: {sweeps: 6}
 
 Pendulum-v1:
   policy: MlpPolicy
