@@ -69,7 +69,7 @@ def masked_taxi(steps, seed):
 
 
 def finite(env_id, kwargs, seed):
-    """Reward per step with 140 cells, on a new MDP for each seed."""
+    """Reward per step with the config's 140 cells, on a new MDP for each seed."""
     env = partial(gym.make, env_id, mdp_seed=seed, **kwargs)
     settings = trial.zoo_settings("sb3_stateagg.zoo_configs", "pasa_sarsa.yml", env_id)
     pasa = trial.run("sb3_stateagg.PASASarsa", env, settings, seed)["score"]

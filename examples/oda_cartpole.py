@@ -112,6 +112,8 @@ def figure_2(sizes, scores, path):
         if method in PAPER:
             ax.plot(*zip(*PAPER[method].items(), strict=True), "x:", color=line.get_color(), label="  the paper's")
     ax.set(xlabel="aggregate states", ylabel="steps balanced (median over seeds)", xscale="log")
+    ax.set_xticks([16, *SIZES, 625], labels=[16, *SIZES, 625])
+    ax.minorticks_off()
     figure.legend(loc="outside right center")
     figure.savefig(path, dpi=90)
 

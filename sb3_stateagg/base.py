@@ -117,7 +117,7 @@ class AggregationAlgorithm(Inspection, SavedAlgorithm):
         explorer = policy.explorer
         epsilon = 1.0 if explorer.steps < self.learning_starts else explorer.rate
         hold = per_env and not policy.observations.coordinates.states
-        return Choice(*explorer.choose(policy.estimator.q_values(x), masks, epsilon, hold))
+        return Choice._make(explorer.choose(policy.estimator.q_values(x), masks, epsilon, hold))
 
     def _commit(self, block: Transitions, new_obs: Any, dones: np.ndarray) -> None:
         """Learn from one step of every env, so that callbacks find a consistent model."""

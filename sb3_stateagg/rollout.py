@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_stateagg.partitions.coordinates import MAX_MAGNITUDE, first_outside
+from sb3_stateagg.partitions.coordinates import MAX_MAGNITUDE
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Transitions
-
-_REWARD_LIMITS = np.array([-MAX_MAGNITUDE]), np.array([MAX_MAGNITUDE]), np.array([False])
 
 
 class Choice(NamedTuple):
@@ -44,14 +42,15 @@ class Rollout:
         self.env, self.normalizer, self.policy, self.behave, self.sampled = env, normalizer, policy, behave, sampled
         n = env.num_envs
         self.masked = env.has_attr("action_masks")
-        self._nothing = Transitions.of(*[np.zeros(n)] * 4, follow=np.full(n, n))
+        self._going_on = np.zeros(n, bool), np.full(n, n), np.full(n, -1)  # terminated, follow and next_action
+        self._no_masks = np.zeros((n, 0), bool)
         policy.normalization.follow(normalizer)
         self.obs, self.x, self.masks = obs, policy.encode(obs, "env")[0], self._masks()
         self.pending: Choice | None = None
 
     def step(self) -> tuple[Transitions, np.ndarray, Any, np.ndarray, np.ndarray, Any]:
         """Step every env. Returns the transitions, the env's actions, and what ``VecEnv.step`` returned."""
-        policy, nothing = self.policy, self._nothing
+        policy = self.policy
         action, probability = self.pending or self.behave(self.obs, self.x, self.masks, True)
         actions = policy.action_codec.table.take(action, 0)
         obs, rewards, dones, infos = self.env.step(actions)
@@ -61,30 +60,28 @@ class Rollout:
             policy.normalization.follow(self.normalizer)
             if self.normalizer.norm_reward:  # as DQN does: a scale that drifts would set old rewards against new ones
                 reward[:] = self.normalizer.get_original_reward()
-        bad = first_outside(reward.reshape(-1, 1), *_REWARD_LIMITS)
-        if bad >= 0:
-            raise ValueError(f"In env {bad}, the reward is {reward[bad]}; it must be finite.")
+        for i, value in enumerate(reward.tolist()):
+            if not -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
+                raise ValueError(f"In env {i}, the reward is {value}; it must be finite.")
         x, masks = policy.encode(obs, "env")[0], self._masks()
         ended = True in dones.tolist()
-        block = Transitions(
-            self.x, action, reward, x, nothing.terminated, nothing.follow, nothing.next_action, masks, probability
-        )
+        block = Transitions._make((self.x, action, reward, x, *self._going_on, masks, probability))
         if ended:
             block = self._end_episodes(block, dones, infos)
         if self.sampled:
             self.pending = self.behave(obs, x, masks, True)
             next_action = self.pending.action.copy() if ended else self.pending.action
-            for i in np.flatnonzero(dones & ~block.terminated) if ended else ():
+            for i in np.flatnonzero(dones & ~block.terminated).tolist() if ended else ():
                 last = infos[i]["terminal_observation"]
                 row = block.rows(slice(i, i + 1))
                 next_action[i] = self.behave(last, row.next_obs, policy.estimator.next_masks(row), False).action[0]
-            block = Transitions(*block[:6], next_action, *block[7:])
+            block = block._replace(next_action=next_action)
         self.obs, self.x, self.masks = obs, x, masks
         return block, actions, obs, rewards, dones, infos
 
     def _masks(self) -> np.ndarray:
         if not self.masked:
-            return self._nothing.next_mask
+            return self._no_masks
         return self.policy.action_codec.masks(self.env.env_method("action_masks"), self.env.num_envs)
 
     def _end_episodes(self, block: Transitions, dones: np.ndarray, infos: Any) -> Transitions:

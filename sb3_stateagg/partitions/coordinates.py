@@ -12,7 +12,7 @@ MAX_MAGNITUDE = 1e100  # squares must not overflow
 
 
 @kernel()
-def first_outside(x: np.ndarray, low: np.ndarray, high: np.ndarray, whole: np.ndarray) -> int:
+def _first_outside(x: np.ndarray, low: np.ndarray, high: np.ndarray, whole: np.ndarray) -> int:
     """Flat index of the first entry that is NaN, outside its column's bounds, or a fraction where none may be; or -1."""
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
@@ -71,7 +71,7 @@ class Coordinates:
 
     def check(self, x: np.ndarray, row_name: str = "row") -> None:
         """Raise ``ValueError``, naming the row and the coordinate, unless every value is legal."""
-        index = first_outside(x, self._lowest, self._highest, self.whole)
+        index = _first_outside(x, self._lowest, self._highest, self.whole)
         if index >= 0:
             i, j = divmod(index, x.shape[1])
             legal = f"whole, from {self.low[j]:.0f} to {self.high[j]:.0f}" if self.whole[j] else "finite (and under 1e100)"
