@@ -48,3 +48,10 @@ print(len(compiles.buffer), "matplotlib" in sys.modules, "rl_zoo3" in sys.module
 def test_every_export_is_documented():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [name for name in sb3_stateagg.__all__ if name not in manual] == []
+
+
+def test_the_wheel_lists_every_subpackage():
+    listed = (ROOT / "pyproject.toml").read_text()
+    assert [
+        path.parent.name for path in PACKAGE.glob("*/__init__.py") if f'"sb3_stateagg.{path.parent.name}"' not in listed
+    ] == []

@@ -24,18 +24,18 @@ def enjoyed(folder, flags):
 
 
 def test_train_continue_enjoy_record_and_plot(tmp_path):
-    zoo(tmp_path, "train --algo odaq --seed 0 --eval-freq 12500 --eval-episodes 1")
+    zoo(tmp_path, "train --algo odaq --seed 0 --eval-freq 12500 --eval-episodes 2")
     first = "logs/odaq/CartPole-v1_1/CartPole-v1.zip"
     assert enjoyed(tmp_path, "--algo odaq --load-best") == 500
 
-    zoo(tmp_path, f"train --algo odaq --seed 1 -n 1000 --eval-freq 500 --eval-episodes 1 -i {first}")
+    zoo(tmp_path, f"train --algo odaq --seed 1 -n 1000 --eval-freq 500 --eval-episodes 2 -i {first}")
     assert ODAQ.load(tmp_path / "logs/odaq/CartPole-v1_2/CartPole-v1.zip").partition.seen == 26_000
     assert score(ODAQ.load(tmp_path / first)) == enjoyed(tmp_path, "--algo odaq --exp-id 2") == 500
 
     zoo(tmp_path, "record_video --algo odaq -f logs -n 10 -o videos")
     assert next((tmp_path / "videos").glob("*.mp4")).stat().st_size > 1000
 
-    zoo(tmp_path, "train --algo dqn --seed 0 -n 500 --eval-freq 250 --eval-episodes 1")
+    zoo(tmp_path, "train --algo dqn --seed 0 -n 500 --eval-freq 250 --eval-episodes 2")
     zoo(tmp_path, "all_plots -a odaq dqn -e CartPole -f logs -o results --no-display --min-timesteps 500")
     assert pickle.loads((tmp_path / "results.pkl").read_bytes())["results_table"]["headers"] == ["Environments", "ODAQ", "DQN"]
     python("-c", PLOT_TRAIN, cwd=tmp_path)
