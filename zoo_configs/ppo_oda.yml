@@ -1,16 +1,17 @@
 # PPO behind an adapting ODA partition. The CartPole result is in docs/benchmarks.md.
 default: &default
   policy: MlpPolicy
-  n_timesteps: 100000
+  n_timesteps: 150000
   n_envs: 8
-  n_steps: 32
-  batch_size: 256
-  gae_lambda: 0.8
-  gamma: 0.98
+  n_steps: 64
+  batch_size: 512
+  gae_lambda: 0.9
+  gamma: 0.99
   learning_rate: lin_0.002
   vec_env_wrapper:
     - sb3_stateagg.VecAggregateObservation: {partition: oda, output: membership, max_cells: 128}
   callback:
-    - sb3_stateagg.PartitionUpdateCallback: {}
+    # The policy needs time on cells that have come to rest.
+    - sb3_stateagg.PartitionUpdateCallback: {freeze_after: 60000}
 
 CartPole-v1: *default

@@ -119,7 +119,7 @@ def _field(
     if color == "visits":
         return estimator.visits.sum(axis=1)[cells].clip(1), {"cmap": "cividis", "norm": "log"}, "visits"
     if color == "uncertainty":
-        return estimator.uncertainty(x), {"cmap": "YlOrRd", "norm": "log"}, "uncertainty"
+        return estimator.uncertainty(x), {"cmap": "cool", "norm": "log"}, "uncertainty"
     q = estimator.q_values(x)
     if color == "value":
         return q.max(axis=1), {"cmap": "viridis"}, "value"
