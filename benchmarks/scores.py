@@ -72,9 +72,9 @@ def finite(env_id, kwargs, seed):
     """Reward per step with the config's 140 cells, on a new MDP for each seed."""
     env = partial(gym.make, env_id, mdp_seed=seed, **kwargs)
     settings = trial.zoo_settings("sb3_stateagg.zoo_configs", "pasa_sarsa.yml", env_id)
-    pasa = trial.run("sb3_stateagg.PASASarsa", env, settings, seed)["score"]
-    settings.pop("partition_kwargs", None)
-    return {"PASASarsa": pasa / 1000, "GridSarsa": trial.run("sb3_stateagg.GridSarsa", env, settings, seed)["score"] / 1000}
+    return {
+        name: trial.run(f"sb3_stateagg.{name}", env, settings, seed)["score"] / 1000 for name in ("PASASarsa", "GridSarsa")
+    }
 
 
 def wrapped(algorithm, seed):

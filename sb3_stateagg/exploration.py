@@ -122,19 +122,24 @@ class Explorer(Stateful):
         self.rng = np.random.default_rng()
         self.rng.bit_generator.state = json.loads(state.tobytes())
 
+    @property
+    def _informed(self) -> bool:
+        """Whether greed has anything to go on."""
+        return self.rewards_differ or self.terminations > 0
+
     def choose(self, q: np.ndarray, masks: np.ndarray, epsilon: float, hold: bool) -> tuple[np.ndarray, np.ndarray]:
         """:func:`epsilon_greedy` for one row per env."""
         if not (hold and self.terminations < FEW_TERMINATIONS):
             return epsilon_greedy(q, masks, epsilon, self.rng)
         if len(self.holds) != len(q):
             self.holds = np.zeros((len(q), 2), np.int64)
-        if epsilon and not (self.terminations or self.rewards_differ):
+        if epsilon and not self._informed:
             epsilon = 1.0
         return epsilon_greedy(q, masks, epsilon, self.rng, self.holds)
 
     def notice(self, rewards: np.ndarray) -> None:
         """Note a step's rewards."""
-        if not (self.terminations or self.rewards_differ):
+        if not self._informed:
             self.first_reward = float(rewards[0]) if self.first_reward == np.inf else self.first_reward
             self.rewards_differ = bool((rewards != self.first_reward).any())
 

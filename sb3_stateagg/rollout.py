@@ -1,6 +1,7 @@
 """Turn the steps of a VecEnv into transitions."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ def ask_fixed_policy(fixed_policy: Any, policy: AggregationPolicy, obs: Any, bat
     codec = policy.action_codec
     n = len(masks)
     if hasattr(fixed_policy, "predict"):
-        maskable = masks.size and "action_masks" in signature(fixed_policy.predict).parameters
+        maskable = masks.size and _takes_masks(getattr(fixed_policy.predict, "__func__", fixed_policy.predict))
         actions = fixed_policy.predict(obs, **({"action_masks": codec.env_masks(masks)} if maskable else {}))[0]
         choice = Choice(codec.numbers(actions), np.ones(n))
     else:
@@ -125,6 +126,12 @@ def ask_fixed_policy(fixed_policy: Any, policy: AggregationPolicy, obs: Any, bat
     if batched and masks.size and not masks[np.arange(n), choice.action].all():
         raise ValueError("fixed_policy chose an action that the env's action_masks() forbids")
     return choice
+
+
+@lru_cache(maxsize=8)
+def _takes_masks(predict: Callable[..., Any]) -> bool:
+    """Asked at every step, and reading a signature costs about as much as the step."""
+    return "action_masks" in signature(predict).parameters
 
 
 def _one(batch: Any, i: int) -> Any:

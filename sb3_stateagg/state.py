@@ -26,7 +26,7 @@ class Stateful:
 
     def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
         """Adopt ``state``, whatever its number of cells, or raise ``ValueError`` and change nothing."""
-        sizes = self._fixed_sizes()
+        sizes = {"two": 2, **self._fixed_sizes()}
         with all_or_nothing(self):
             for name, axes in self.learned.items():
                 if name not in state:

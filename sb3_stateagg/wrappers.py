@@ -59,9 +59,9 @@ class _Aggregator:
         ours, theirs = codec.coordinates, partition.coordinates
         if len(ours) != len(theirs) or (theirs.states and (ours.low, ours.high) != (theirs.low, theirs.high)):
             raise ValueError(f"The partition divides {theirs.names}, which does not fit observations of {codec.space}.")
-        # Sized for every cell there will ever be, since a space cannot grow.
         self.dtype = np.float64 if codec.space.dtype == np.float64 else np.float32
         self.space: spaces.Space = spaces.Box(-np.inf, np.inf, (len(ours),), self.dtype)
+        # Sized for every cell there will ever be, since a space cannot grow.
         if self.output == "cell":
             self.space = spaces.Discrete(partition.max_cells)
         elif self.output == "membership":

@@ -114,9 +114,6 @@ class PASABoxPartition(Partition):
         self.axes, self.cuts, self.children = axes[: size - 1], cuts[: size - 1], children[: size - 1]
         return cells, size
 
-    def _fixed_sizes(self) -> dict[str, int]:
-        return {**super()._fixed_sizes(), "two": 2}
-
     def _restore(self) -> None:
         super()._restore()
         # Every cell and every node but the root is the child of exactly one node.

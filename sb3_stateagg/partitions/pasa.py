@@ -237,7 +237,7 @@ class PASAPartition(Partition):
         self.centres = lower + (upper - lower - 1) / 2
 
     def _fixed_sizes(self) -> dict[str, int]:
-        return {**super()._fixed_sizes(), "two": 2, "cells": self.n_cells, "splits": len(self.splits)}
+        return {**super()._fixed_sizes(), "cells": self.n_cells, "splits": len(self.splits)}
 
     def _restore(self) -> None:
         super()._restore()

@@ -133,9 +133,6 @@ class Fitted(Estimator):
         ends = np.r_[forever, data.reward[data.terminated], 0.0]
         self.value_range = np.array([ends.min(initial=self.value_range[0]), ends.max(initial=self.value_range[1])])
 
-    def _fixed_sizes(self) -> dict[str, int]:
-        return {**super()._fixed_sizes(), "two": 2}
-
     def _restore(self) -> None:
         super()._restore()
         self.remember(self.memory)
@@ -176,13 +173,9 @@ class FittedTable(Fitted):
     def _carry_over(self, parents: np.ndarray) -> None:
         self._prior = self._prior[parents]
 
-    def _index(self, data: Transitions, start: int) -> None:
-        super()._index(data, start)
-        cells = self.cells(data.obs) if self.actions.joint else self._entries // self.actions.n
-        self._cells = cells
-
     def _prepare(self, loose_ends: np.ndarray, inherited: np.ndarray) -> None:
-        self._cells = np.r_[self._cells, self.cells(loose_ends)]
+        remembered = self.cells(self.memory.transitions.obs) if self.actions.joint else self._entries // self.actions.n
+        self._cells = np.r_[remembered, self.cells(loose_ends)]
         self._prior_total = inherited * self._prior
 
     def _remembered_q(self) -> np.ndarray:
