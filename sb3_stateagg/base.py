@@ -7,10 +7,10 @@ import numpy as np
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
-from sb3_stateagg.inspection import Inspection
+from sb3_stateagg.agent.inspection import Inspection
+from sb3_stateagg.agent.rollout import Choice, Rollout, ask_fixed_policy
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.rollout import Choice, Rollout, ask_fixed_policy
 from sb3_stateagg.saving import SavedAlgorithm
 from sb3_stateagg.settings import integer, number
 from sb3_stateagg.values import Transitions

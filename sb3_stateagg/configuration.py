@@ -10,9 +10,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
+from sb3_stateagg.agent.spaces import MAX_ACTIONS, ActionCodec, ObservationCodec
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.settings import flag, integer, keywords, number
-from sb3_stateagg.spaces import MAX_ACTIONS, ActionCodec, ObservationCodec
 
 #: DQN's arguments that only mean something to a neural network. They are accepted, so that its scripts run.
 NETWORK_ARGUMENTS = (

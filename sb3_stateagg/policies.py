@@ -8,14 +8,14 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
-from sb3_stateagg.exploration import NO_MASKS, Explorer, epsilon_greedy
-from sb3_stateagg.learner import Learner
-from sb3_stateagg.normalization import Normalization
+from sb3_stateagg._utils.state import FORMAT_VERSION, Stateful, all_or_nothing, check_version
+from sb3_stateagg.agent.exploration import NO_MASKS, Explorer, epsilon_greedy
+from sb3_stateagg.agent.learner import Learner
+from sb3_stateagg.agent.normalization import Normalization
+from sb3_stateagg.agent.spaces import ActionCodec, ObservationCodec
 from sb3_stateagg.partitions import make_partition
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.settings import build, choice
-from sb3_stateagg.spaces import ActionCodec, ObservationCodec
-from sb3_stateagg.state import FORMAT_VERSION, Stateful, all_or_nothing, check_version
 from sb3_stateagg.values import ESTIMATORS, ActionSet, Task
 
 

@@ -10,9 +10,9 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_stateagg._utils.state import FORMAT_VERSION, check_version, replacing
 from sb3_stateagg.configuration import ConfiguredAlgorithm
 from sb3_stateagg.settings import integer
-from sb3_stateagg.state import FORMAT_VERSION, check_version, replacing
 from sb3_stateagg.values import Fitted, Memory
 
 A = TypeVar("A", bound="SavedAlgorithm")

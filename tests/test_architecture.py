@@ -6,12 +6,9 @@ import sb3_stateagg
 from tests.helpers import ROOT, python
 
 PACKAGE = ROOT / "sb3_stateagg"
-CORE = ["compiled", "settings", "state", "threads", "partitions", "values", "learner", "exploration"]
-LAYERS = [
-    *CORE,
-    *["spaces", "normalization", "policies", "rollout", "inspection", "configuration", "saving", "base", "algorithms"],
-    *["mdp", "masks", "wrappers", "callbacks", "plots", "export", "zoo", "cli", "__main__", "__init__"],
-]
+CORE = ["_utils", "settings", "partitions", "values"]
+LAYERS = [*CORE, "data", "agent", "policies", "configuration", "saving", "base", "algorithms"]
+LAYERS += ["mdp", "envs", "plots", "export", "zoo", "cli", "__main__", "__init__"]
 
 
 def imports(path):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sb3_stateagg.learner import Learner
+from sb3_stateagg.agent.learner import Learner
 from sb3_stateagg.partitions import Coordinates, make_partition
 from sb3_stateagg.values import ESTIMATORS, ActionSet, Memory, Task, Transitions, gp
 from sb3_stateagg.values.ridge import SharedRidge

@@ -18,7 +18,7 @@ from sb3_stateagg import (
     PartitionUpdateCallback,
     VecAggregateObservation,
 )
-from sb3_stateagg.wrappers import partition_of
+from sb3_stateagg.envs.wrappers import partition_of
 from tests.helpers import Contextual, TwoStates, snapshot
 
 each_family = pytest.mark.parametrize("family", ["oda", "pasa", "som", "grid"])

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_stateagg._utils.state import replacing
+from sb3_stateagg.agent.spaces import ActionCodec
 from sb3_stateagg.export.constants import Constants
 from sb3_stateagg.export.scores import score_actions
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.spaces import ActionCodec
-from sb3_stateagg.state import replacing
 
 _KEYWORDS = re.compile(
     "auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|inline|int|long|register|"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from sb3_stateagg.agent.normalization import Normalization
 from sb3_stateagg.export.cells import find_cell
 from sb3_stateagg.export.constants import Constants
-from sb3_stateagg.normalization import Normalization
 from sb3_stateagg.values import Estimator, Smoothed
 
 

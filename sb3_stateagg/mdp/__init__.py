@@ -1,4 +1,4 @@
-"""Finite MDPs with exact answers. Importing this registers ``RandomMDP-v0`` and ``RewardGridworld-v0``."""
+"""Finite MDPs with exact answers, and the envs ``RandomMDP-v0`` and ``RewardGridworld-v0``."""
 
 from sb3_stateagg.mdp.envs import FiniteMDPEnv
 from sb3_stateagg.mdp.finite import FiniteMDP, epsilon_greedy_policy, gridworld, random_mdp

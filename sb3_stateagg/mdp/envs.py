@@ -37,7 +37,3 @@ def random_mdp_env(mdp_seed: int = 0, **kwargs: Any) -> FiniteMDPEnv:
 def gridworld_env(mdp_seed: int = 0, **kwargs: Any) -> FiniteMDPEnv:
     """The env of :func:`gridworld`."""
     return FiniteMDPEnv(gridworld(seed=mdp_seed, **kwargs))
-
-
-gym.register("RandomMDP-v0", f"{__name__}:random_mdp_env", max_episode_steps=1000)
-gym.register("RewardGridworld-v0", f"{__name__}:gridworld_env", max_episode_steps=1000)

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
+from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.mdp.finite import FiniteMDP
 from sb3_stateagg.settings import number
-from sb3_stateagg.threads import one_thread
 
 MAX_SOLVED_STATES = 10_000  # the solvers are dense
 

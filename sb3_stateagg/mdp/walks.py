@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sb3_stateagg.compiled import kernel
+from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.mdp.finite import FiniteMDP
 from sb3_stateagg.values import Transitions
 

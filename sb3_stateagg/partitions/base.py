@@ -8,11 +8,11 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from sb3_stateagg.compiled import kernel
+from sb3_stateagg._utils.compiled import kernel
+from sb3_stateagg._utils.state import Stateful, all_or_nothing
 from sb3_stateagg.partitions.coordinates import Coordinates
 from sb3_stateagg.partitions.divergences import SQUARED_EUCLIDEAN, gibbs
 from sb3_stateagg.settings import Settings, setting
-from sb3_stateagg.state import Stateful, all_or_nothing
 
 MAX_CELLS = 4096  # for partitions that keep a centre per cell and search them
 MAX_TABLE_CELLS = 1_000_000  # for grids and intervals of states

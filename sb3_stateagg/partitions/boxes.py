@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sb3_stateagg.compiled import kernel
+from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.partitions.base import Partition, cell_means
 from sb3_stateagg.settings import setting
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions.base import Partition
 from sb3_stateagg.partitions.divergences import DIVERGENCES, ITAKURA_SAITO, SQUARED_EUCLIDEAN, nearest
 from sb3_stateagg.settings import setting
-from sb3_stateagg.threads import one_thread
 
 METRICS = [(divergence, standardize) for divergence in DIVERGENCES for standardize in (True, False)]  # saved by index
 _NO_DISTANCES = np.empty(0)

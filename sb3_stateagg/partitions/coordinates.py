@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_stateagg.compiled import kernel
+from sb3_stateagg._utils.compiled import kernel
 
 MAX_COORDINATES = 512
 MAX_STATES = 2**53  # state numbers travel as float64

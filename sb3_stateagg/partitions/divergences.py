@@ -17,7 +17,7 @@ beta_n     ``steps[i]``
 
 import numpy as np
 
-from sb3_stateagg.compiled import inlined, kernel
+from sb3_stateagg._utils.compiled import inlined, kernel
 
 SQUARED_EUCLIDEAN, KL, ITAKURA_SAITO = range(3)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from sb3_stateagg._utils.state import FORMAT_VERSION, State, check_version, replacing
 from sb3_stateagg.partitions.base import Partition
 from sb3_stateagg.partitions.coordinates import Coordinates
 from sb3_stateagg.partitions.registry import PARTITIONS
-from sb3_stateagg.state import FORMAT_VERSION, State, check_version, replacing
 
 
 def pack(partition: Partition) -> State:

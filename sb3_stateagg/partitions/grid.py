@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sb3_stateagg.compiled import kernel
+from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.partitions.base import MAX_TABLE_CELLS, NEVER, Partition
 from sb3_stateagg.settings import integer, number, setting
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sb3_stateagg.compiled import kernel
+from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.divergences import KL, SQUARED_EUCLIDEAN, anneal_steps, merge_close

@@ -22,7 +22,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sb3_stateagg.compiled import inlined, kernel
+from sb3_stateagg._utils.compiled import inlined, kernel
 from sb3_stateagg.partitions.base import MAX_TABLE_CELLS, NEVER, Partition
 from sb3_stateagg.settings import setting
 

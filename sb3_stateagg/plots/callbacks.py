@@ -6,10 +6,10 @@ from typing import Any
 from stable_baselines3.common import logger
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_stateagg.envs.wrappers import partition_of
 from sb3_stateagg.partitions import ODAPartition, Partition
 from sb3_stateagg.plots.figures import COLORS, parts_of, plot_annealing, plot_cells
 from sb3_stateagg.settings import choice, integer
-from sb3_stateagg.wrappers import partition_of
 
 
 class GrowthRecorder(BaseCallback):

@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from sb3_stateagg.callbacks import find_wrapper
+from sb3_stateagg.envs.callbacks import find_wrapper
+from sb3_stateagg.envs.wrappers import partition_of
 from sb3_stateagg.partitions import ODAPartition, Partition
 from sb3_stateagg.settings import choice, integer
 from sb3_stateagg.values import Estimator
-from sb3_stateagg.wrappers import partition_of
 
 COLORS = ("value", "action", "visits", "uncertainty", "cell")
 RESOLUTION = 300

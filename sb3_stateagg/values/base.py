@@ -6,10 +6,10 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from sb3_stateagg._utils.state import Stateful
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.partitions.base import NEVER
 from sb3_stateagg.settings import Settings
-from sb3_stateagg.state import Stateful
 from sb3_stateagg.values.actions import ActionSet
 from sb3_stateagg.values.memory import Transitions
 

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from sb3_stateagg._utils.state import all_or_nothing
+from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.settings import setting
-from sb3_stateagg.state import all_or_nothing
-from sb3_stateagg.threads import one_thread
 from sb3_stateagg.values.base import Estimator, share_out
 from sb3_stateagg.values.memory import Memory, Transitions
 from sb3_stateagg.values.targets import lambda_returns

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg import blas
 
-from sb3_stateagg import compiled
+from sb3_stateagg._utils import compiled
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.fitted import Fitted
 from sb3_stateagg.values.gp import CHUNK, Smoothed, lower_inverse

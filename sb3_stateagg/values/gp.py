@@ -11,11 +11,11 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from sb3_stateagg.compiled import inlined, kernel
+from sb3_stateagg._utils.compiled import inlined, kernel
+from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.partitions.base import MAX_CELLS
 from sb3_stateagg.settings import setting
-from sb3_stateagg.threads import one_thread
 from sb3_stateagg.values.base import Estimator
 
 CHUNK = 1024  # rows of features at a time, which keeps them in cache

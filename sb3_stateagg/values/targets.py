@@ -7,7 +7,7 @@ which minimises cost where we maximise reward.
 
 import numpy as np
 
-from sb3_stateagg.compiled import inlined, kernel
+from sb3_stateagg._utils.compiled import inlined, kernel
 
 
 @inlined

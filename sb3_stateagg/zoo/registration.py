@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_stateagg.algorithms import ALGORITHMS
-from sb3_stateagg.callbacks import find_wrapper
-from sb3_stateagg.wrappers import partition_of
+from sb3_stateagg.envs.callbacks import find_wrapper
+from sb3_stateagg.envs.wrappers import partition_of
 from sb3_stateagg.zoo import search
 
 #: Names for SB3's own algorithms behind VecAggregateObservation. Each has a config of its own.

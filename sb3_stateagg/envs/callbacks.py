@@ -6,9 +6,9 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
+from sb3_stateagg.envs.wrappers import MODEL_ATTRIBUTE, VecAggregateObservation, partition_of
 from sb3_stateagg.partitions.files import pack
 from sb3_stateagg.settings import integer
-from sb3_stateagg.wrappers import MODEL_ATTRIBUTE, VecAggregateObservation, partition_of
 
 
 def find_wrapper(env: Any) -> VecAggregateObservation | None:

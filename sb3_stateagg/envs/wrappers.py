@@ -11,10 +11,10 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_stateagg.agent.spaces import ObservationCodec
 from sb3_stateagg.partitions import PARTITIONS, Partition, make_partition
 from sb3_stateagg.partitions.files import pack, unpack
 from sb3_stateagg.settings import choice
-from sb3_stateagg.spaces import ObservationCodec
 
 #: The attribute under which PartitionUpdateCallback keeps the partition on a model, and so in its saved files.
 MODEL_ATTRIBUTE = "aggregation_partition"
@@ -82,7 +82,7 @@ class _Aggregator:
 
 class VecAggregateObservation(VecEnvWrapper):
     """
-    Replace each observation by its cell. :class:`~sb3_stateagg.callbacks.PartitionUpdateCallback` adapts the cells.
+    Replace each observation by its cell. :class:`~sb3_stateagg.envs.callbacks.PartitionUpdateCallback` adapts the cells.
 
     :param venv: the envs; ``VecNormalize``, if any, goes outside this wrapper
     :param partition: ``oda``, ``pasa``, ``som`` or ``grid`` for a new one; a :class:`Partition`, which is used as it is;

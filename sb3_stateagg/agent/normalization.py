@@ -10,8 +10,8 @@ from typing import ClassVar
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_stateagg.spaces import ObservationCodec
-from sb3_stateagg.state import Stateful
+from sb3_stateagg._utils.state import Stateful
+from sb3_stateagg.agent.spaces import ObservationCodec
 
 
 class Normalization(Stateful):

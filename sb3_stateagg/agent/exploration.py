@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from sb3_stateagg.compiled import kernel
-from sb3_stateagg.state import Stateful
+from sb3_stateagg._utils.compiled import kernel
+from sb3_stateagg._utils.state import Stateful
 
 MAX_HOLD = 30
 FEW_TERMINATIONS = 10

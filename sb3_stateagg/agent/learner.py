@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from sb3_stateagg._utils.state import all_or_nothing
+from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Partition
-from sb3_stateagg.state import all_or_nothing
-from sb3_stateagg.threads import one_thread
 from sb3_stateagg.values import Estimator, Task, Transitions
 
 

@@ -1,0 +1,1 @@
+"""Compilation, learned state and BLAS threads."""

@@ -1,0 +1,1 @@
+"""Wrappers around envs, and the callback that adapts their partition."""
