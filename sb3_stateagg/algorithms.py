@@ -4,6 +4,7 @@ from typing import Any
 
 from stable_baselines3.common.save_util import load_from_zip_file
 
+from sb3_stateagg.agent.migration import migrate_arguments
 from sb3_stateagg.base import AggregationAlgorithm
 
 
@@ -67,7 +68,7 @@ ALGORITHMS: dict[str, type[AggregationAlgorithm]] = {
 
 def load(path: Any, **kwargs: Any) -> AggregationAlgorithm:
     """Load a saved model with whichever of these algorithms made it."""
-    name = (load_from_zip_file(path, device="cpu")[0] or {}).get("algorithm_name")
+    name = migrate_arguments(load_from_zip_file(path, device="cpu")[0] or {}).get("preset")
     for algorithm in ALGORITHMS.values():
         if algorithm.__name__ == name:
             return algorithm.load(path, **kwargs)

@@ -1,34 +1,236 @@
 """The SB3 algorithm that every preset shares, with the package's only learning loop."""
 
+import io
 import time
-from typing import Any, TypeVar
+import warnings
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, fields
+from inspect import signature
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
-from stable_baselines3.common.type_aliases import MaybeCallback
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.save_util import open_path
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import safe_mean
 
+from sb3_stateagg._utils.state import replacing
+from sb3_stateagg.agent.actions import ActionCodec
+from sb3_stateagg.agent.arguments import Arguments, drop_network_arguments
+from sb3_stateagg.agent.buffers import read_buffer, write_buffer
+from sb3_stateagg.agent.exploration import Exploration
 from sb3_stateagg.agent.inspection import Inspection
-from sb3_stateagg.agent.rollout import Choice, Rollout, ask_fixed_policy
+from sb3_stateagg.agent.migration import migrate_arguments
+from sb3_stateagg.agent.observations import ObservationCodec
+from sb3_stateagg.agent.rollout import Behaviour, Rollout
+from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.saving import SavedAlgorithm
 from sb3_stateagg.settings import integer, number
-from sb3_stateagg.values import Transitions
+from sb3_stateagg.values import Choice, Estimator, Memory, Transitions
 
 A = TypeVar("A", bound="AggregationAlgorithm")
+File = str | Path | io.BufferedIOBase
 
 ROLLOUT_STEPS = 1000  # between on_rollout_start and on_rollout_end
+NETWORK_LEARNING_RATE = 0.005
+#: The policy's arguments that the algorithm keeps under the same names.
+_SHARED = [field.name for field in fields(Arguments) if field.name not in ("partition", "on_policy")]
 
 
-class AggregationAlgorithm(Inspection, SavedAlgorithm):
-    """
-    Temporal-difference learning on a partition that adapts on a slower timescale.
+class AggregationAlgorithm(Inspection, BaseAlgorithm):
+    """Temporal-difference learning on a partition that adapts on a slower timescale."""
 
-    The arguments are described under :class:`~sb3_stateagg.configuration.ConfiguredAlgorithm`.
-    """
-
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
+        ("AggregationPolicy", "MlpPolicy", "MultiInputPolicy"), AggregationPolicy
+    )
     policy: AggregationPolicy
+
+    #: What a preset chooses: the partition family, SARSA or Q-learning, and the estimator if not the best for the space.
+    partition_name: ClassVar[str]
+    on_policy: ClassVar[bool] = False
+    default_estimator: ClassVar[str | None] = None
+
     _rollout: Rollout | None = None
+
+    def __init__(
+        self,
+        policy: str | type[AggregationPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1.0,
+        buffer_size: int = 100_000,
+        learning_starts: int = 1000,
+        *,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1000,
+        exploration: str | Exploration | type[Exploration] | None = None,
+        exploration_fraction: float | None = None,
+        exploration_initial_eps: float | None = None,
+        exploration_final_eps: float | None = None,
+        max_cells: int | None = None,
+        partition: str | Partition | type[Partition] | None = None,
+        partition_kwargs: dict[str, Any] | None = None,
+        estimator: str | type[Estimator] | None = None,
+        estimator_kwargs: dict[str, Any] | None = None,
+        joint_actions: bool = False,
+        factored_actions: bool | None = None,
+        action_levels: int | None = None,
+        observation_names: Iterable[str] | None = None,
+        action_names: Iterable[str] | None = None,
+        fixed_policy: Any = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **network_arguments: Any,
+    ) -> None:
+        """
+        :param policy: ``"AggregationPolicy"``, or its aliases ``"MlpPolicy"`` and ``"MultiInputPolicy"``
+        :param env: the environment, or its registered id; None to :meth:`fit` a log
+        :param learning_rate: the step size of ``td_table`` and ``td_gp``, or a schedule; fitted estimators have none
+        :param buffer_size: how many transitions a fitted estimator remembers
+        :param learning_starts: steps of purely random actions, in the model's life
+        :param gamma: the discount factor
+        :param train_freq: transitions between refits; fewer at first, and more once the memory is large.
+            With ``(n, "episode")``, refits and adaptations wait for the end of every n-th episode.
+        :param exploration: ``boltzmann`` (the default of ``fitted_gp``), ``epsilon_greedy``, or a rule of your own
+        :param exploration_fraction: as for DQN, the share of training over which the exploration rate falls.
+            By default it falls with the steps of the model's life, however many are planned.
+        :param exploration_initial_eps: that rate at first, from 0 (greedy) to 1 (random); the default is the rule's
+        :param exploration_final_eps: that rate in the end
+        :param max_cells: the most cells; the default depends on the partition and the observation space
+        :param partition: in place of the algorithm's own: a name, a class, or a partition (new or trained) to copy
+        :param partition_kwargs: the partition's own settings
+        :param estimator: ``fitted_gp``, ``fitted_table``, ``td_gp``, ``td_table``, or a class of your own
+        :param estimator_kwargs: the estimator's own settings
+        :param joint_actions: place codevectors in the joint state-action space, as the ODA paper does
+        :param factored_actions: value each coordinate of an action on its own. False lists all their combinations.
+            By default ``fitted_gp`` does so for a Box, and for more than 16 combinations.
+        :param action_levels: make Box actions a grid, with so many values per coordinate, bounds included
+        :param observation_names: one per coordinate, for explanations, plots, errors and exports
+        :param action_names: one per coordinate; for Discrete, one per action
+        :param fixed_policy: for the SARSA algorithms, a callable or SB3 model to follow and evaluate. It is not saved.
+        :param stats_window_size: episodes in the logged means
+        :param tensorboard_log: the folder for TensorBoard
+        :param verbose: 0 for silence, 1 for tables of logs
+        :param seed: for the env and every random choice
+        :param device: accepted for SB3's sake; everything runs on the CPU
+        """
+        given = dict(locals())
+        drop_network_arguments(type(self).__name__, network_arguments, self._argument_names())
+        if isinstance(policy, str) and policy not in self.policy_aliases:
+            raise ValueError(f"Policy {policy} unknown. Use one of {', '.join(self.policy_aliases)}; they are the same.")
+        if env is not None:  # refuse a space before SB3 allocates for it, or words the refusal its own way
+            env = maybe_make_env(env, verbose)
+            if isinstance(env.observation_space, spaces.Space):
+                ObservationCodec(env.observation_space), ActionCodec(env.action_space, factored=True)
+        super().__init__(
+            self.policy_aliases[policy] if isinstance(policy, str) else policy,
+            env,
+            learning_rate,
+            stats_window_size=integer("stats_window_size", stats_window_size, 1),
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device="cpu",
+            support_multi_env=True,
+        )
+        vars(self).update({name: given[name] for name in _SHARED})
+        self.preset = self._preset()
+        self.partition_class = type(partition) if isinstance(partition, Partition) else partition
+        self.estimator = self.default_estimator if estimator is None else estimator
+        self.learning_starts = learning_starts
+        self.exploration_fraction = exploration_fraction
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_final_eps = exploration_final_eps
+        self.fixed_policy = fixed_policy
+        self._given_partition = partition if isinstance(partition, Partition) else None
+        if self._given_partition is not None:
+            if partition_kwargs or max_cells is not None:
+                raise ValueError("partition_kwargs and max_cells are for a new partition; this one has its settings.")
+            self.partition_kwargs = asdict(self._given_partition)
+            self.max_cells = self.partition_kwargs.pop("max_cells")
+        if _init_setup_model and env is not None:
+            self._setup_model()
+
+    @classmethod
+    def _preset(cls) -> str:
+        """The name of the preset that this class is, or derives from."""
+        return next((base.__name__ for base in reversed(cls.__mro__) if "partition_name" in vars(base)), cls.__name__)
+
+    @staticmethod
+    def _argument_names() -> list[str]:
+        parameters = signature(AggregationAlgorithm).parameters.values()
+        return [each.name for each in parameters if each.kind != each.VAR_KEYWORD and not each.name.startswith("_")]
+
+    def _setup_model(self) -> None:
+        # load() writes attributes behind __init__'s back, so this is the place to check them.
+        migrate_arguments(vars(self))
+        if not issubclass(self.policy_class, AggregationPolicy):
+            raise ValueError(f"{type(self).__name__} needs an AggregationPolicy, and this is a {self.policy_class.__name__}.")
+        if self.preset != self._preset():
+            raise ValueError(f"This file holds a {self.preset} model: open it with {self.preset}.load().")
+        if not callable(self.learning_rate):
+            self.learning_rate = number("learning_rate", self.learning_rate, 0.0)
+        self.learning_starts = integer("learning_starts", self.learning_starts, 0)
+        self._setup_lr_schedule()
+        self.policy = self._build_policy(vars(self))
+        overrides = vars(self).pop("_overrides", None)
+        if overrides:
+            self._override(overrides)
+        vars(self).update({name: getattr(self.policy.arguments, name) for name in _SHARED})
+        super().set_random_seed(self.seed)
+
+        policy, rule = self.policy, self.policy.explorer.rule
+        if not isinstance(self.estimator, type) and "." not in (self.estimator or ""):
+            self.estimator = policy.estimator.name
+        for name, default in (("initial_eps", rule.initial), ("final_eps", rule.final), ("fraction", None)):
+            value = getattr(self, f"exploration_{name}")
+            setattr(self, f"exploration_{name}", default if value is None else number(f"exploration_{name}", value, 0, 1))
+        self._teacher()
+        if self._given_partition is not None and self._given_partition.fitted:
+            policy.partition.adopt(self._given_partition)
+        if getattr(policy.estimator, "step_decay", 0) and 0 < self.lr_schedule(1.0) < NETWORK_LEARNING_RATE:
+            warnings.warn(f"This learning_rate suits a neural network; {self.estimator} needs about 0.1 to 1.", stacklevel=3)
+
+    def _build_policy(self, attributes: dict[str, Any]) -> AggregationPolicy:
+        arguments = {name: attributes[name] for name in _SHARED}
+        partition = attributes["partition_class"] or self.partition_name
+        return self.policy_class(  # type: ignore[return-value]
+            self.observation_space, self.action_space, self.lr_schedule, partition=partition, on_policy=self.on_policy, **arguments
+        )
+
+    def _override(self, overrides: dict[str, Any]) -> None:
+        """Give a model that is being loaded other arguments, or refuse those that would not fit what it has learned."""
+        saved = self.policy
+        renamed = {"partition_class" if name == "partition" else name: value for name, value in overrides.items()}
+        self.policy = self._build_policy(vars(self) | renamed)
+        kept = {name: (before, self.policy.layout()[name]) for name, before in saved.layout().items()}
+        for name in saved.partition.structural:
+            kept[f"partition_kwargs[{name!r}]"] = getattr(saved.partition, name), getattr(self.policy.partition, name, None)
+        for name, (before, after) in kept.items():
+            if not np.array_equal(before, after):
+                raise ValueError(f"The model was learned with {name}={before!r}, and load() cannot change that to {after!r}.")
+        self.partition_class = renamed.get("partition_class", self.partition_class)
+
+    def _teacher(self) -> Teacher | None:
+        if self.fixed_policy is None:
+            return None
+        if not self.on_policy:
+            raise ValueError("Q-learning values the greedy policy. To evaluate fixed_policy, use PASASarsa or GridSarsa.")
+        return Teacher(self.fixed_policy, self.policy, "fixed_policy")
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None:
+            self.policy.reseed(seed)
 
     @property
     def partition(self) -> Partition:
@@ -36,13 +238,25 @@ class AggregationAlgorithm(Inspection, SavedAlgorithm):
         return self.policy.partition
 
     @property
+    def replay_buffer(self) -> Memory | None:
+        """The remembered transitions of a fitted estimator."""
+        return self.policy.memory
+
+    @property
     def exploration_rate(self) -> float:
-        """Epsilon, as ``predict(deterministic=False)`` uses it. ``learn()`` sets it at every step."""
+        """From 0 (greedy) to 1 (random), as ``predict(deterministic=False)`` uses it. ``learn()`` sets it at every step."""
         return self.policy.explorer.rate
 
     @exploration_rate.setter
     def exploration_rate(self, rate: float) -> None:
         self.policy.explorer.rate = number("exploration_rate", rate, 0, 1)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("q_net", "q_net_target"):
+            raise AttributeError(f"{type(self).__name__} has no neural network, so no {name}: call q_values(obs).")
+        if "policy" not in vars(self) and (name == "policy" or hasattr(type(self), name)):
+            raise AttributeError("The model has no spaces yet: give it an env, or call fit(log).")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def predict(
         self,
@@ -64,35 +278,31 @@ class AggregationAlgorithm(Inspection, SavedAlgorithm):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> A:
-        """As for DQN. Cells, values, temperature and epsilon carry on from where they were."""
+        """As for DQN. Cells, values, memory and exploration carry on from where they were."""
         if self.env is None:
-            raise ValueError("The model has no env: pass env= to load(), or call set_env().")
-        tb_log_name = tb_log_name or type(self).__name__
-        total_timesteps, callback = self._setup_learn(
-            integer("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
-        if total_timesteps > self.num_timesteps:
-            schedule = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
-            self.policy.explorer.plan(*schedule, total_timesteps - self.num_timesteps)
-        callback.on_training_start(locals(), globals())
+            raise ValueError("The model has no env: pass env= to the constructor or to load(), or call set_env().")
+        policy, normalizer, before = self.policy, self._vec_normalize_env, self._last_obs
+        tb_log_name, teacher = tb_log_name or type(self).__name__, self._teacher()
+        policy.normalization.connect(self.env, normalizer)
+        with policy.normalization.bypassed(normalizer):
+            total_timesteps, callback = self._setup_learn(
+                integer("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
+            )
         try:
-            rollout, going = self._resume_rollout(), True
+            self._resume_rollout(raw=self._last_obs is not before)
+            if total_timesteps > self.num_timesteps:
+                assert self.exploration_initial_eps is not None and self.exploration_final_eps is not None
+                schedule = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
+                policy.explorer.plan(*schedule, total_timesteps - self.num_timesteps)
+            policy.task.fixed = teacher is not None
+            callback.on_training_start(locals(), globals())
+            going = True
             while going and self.num_timesteps < total_timesteps:
                 callback.on_rollout_start()
-                self.policy.estimator.task.gamma = number("gamma", self.gamma, 0, 1)  # as with DQN, users may set it
+                policy.task.gamma = number("gamma", self.gamma, 0, 1)  # as with DQN, users may set it
+                callback.update_locals({"env": self.env, "replay_buffer": self.replay_buffer})
                 stop = min(self.num_timesteps + ROLLOUT_STEPS, total_timesteps)
-                while going and self.num_timesteps < stop:
-                    block, actions, new_obs, rewards, dones, infos = rollout.step()
-                    self._commit(block, new_obs, dones)
-                    self._update_info_buffer(infos, dones)
-                    callback.update_locals(
-                        {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
-                    )
-                    going = bool(callback.on_step())
-                    for _ in range(dones.tolist().count(True)):
-                        self._episode_num += 1
-                        if log_interval and self._episode_num % log_interval == 0:
-                            self.dump_logs()
+                going = self._collect(stop, teacher or self._explore, callback, log_interval)
                 callback.on_rollout_end()
         except BaseException:
             self._last_obs = None  # the env may be a step ahead of us, so the next learn() must reset it
@@ -100,36 +310,62 @@ class AggregationAlgorithm(Inspection, SavedAlgorithm):
         callback.on_training_end()
         return self
 
-    def _resume_rollout(self) -> Rollout:
-        """SARSA's pending actions outlive a call of ``learn()`` unless the env was reset."""
+    def _resume_rollout(self, raw: bool) -> None:
+        """Episodes, and SARSA's pending actions, outlive a call of ``learn()`` unless the env was reset."""
         assert self.env is not None
-        sampled = self.on_policy and (self.policy.estimator.online or self.fixed_policy is not None)
-        before = self._rollout
-        self._rollout = Rollout(self.env, self._vec_normalize_env, self.policy, self._last_obs, self._behave, sampled)
-        if sampled and before is not None and before.obs is self._last_obs:
-            self._rollout.pending = before.pending
-        return self._rollout
+        rollout = self._rollout
+        if rollout is None or raw or rollout.obs is not self._last_obs or rollout.env is not self.env:
+            rollout = self._rollout = Rollout(self.env, self._vec_normalize_env, self.policy, self._last_obs, raw)
+            self._last_obs = rollout.obs
 
-    def _behave(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
-        policy = self.policy
-        if self.fixed_policy is not None:
-            return ask_fixed_policy(self.fixed_policy, policy, obs, per_env, masks)
-        explorer = policy.explorer
-        epsilon = 1.0 if explorer.steps < self.learning_starts else explorer.rate
-        hold = per_env and not policy.observations.coordinates.states
-        return Choice._make(explorer.choose(policy.estimator.q_values(x), masks, epsilon, hold))
+    def _collect(self, stop: int, behave: Behaviour, callback: BaseCallback, log_interval: int | None) -> bool:
+        """Step and learn until ``num_timesteps`` reaches ``stop``. Returns False if a callback ends training."""
+        rollout, policy, going = self._rollout, self.policy, True
+        assert rollout is not None
+        sampled, every = self.on_policy and (policy.estimator.online or policy.task.fixed), policy.arguments.refit_episodes
+        while going and self.num_timesteps < stop:
+            choice, actions, new_obs, rewards, dones, infos = step = rollout.step(behave)
+            self.num_timesteps += self.n_envs
+            # As with DQN, callbacks come before the step is stored: they see the old _last_obs, and may edit the rewards.
+            callback.update_locals(
+                {
+                    "actions": actions,
+                    "buffer_actions": choice.action,
+                    "new_obs": new_obs,
+                    "rewards": rewards,
+                    "dones": dones,
+                    "infos": infos,
+                }
+            )
+            going = bool(callback.on_step())
+            self._update_info_buffer(infos, dones)
+            self._commit(rollout.finish(step, behave if sampled else None), waits=bool(every))
+            self._last_obs, self._last_episode_starts = new_obs, dones
+            for _ in range(dones.tolist().count(True)):
+                self._episode_num += 1
+                if every and self._episode_num % every == 0:
+                    policy.learner.catch_up()
+                if log_interval and self._episode_num % log_interval == 0:
+                    self.dump_logs()
+        return going
 
-    def _commit(self, block: Transitions, new_obs: Any, dones: np.ndarray) -> None:
-        """Learn from one step of every env, so that callbacks find a consistent model."""
-        self.num_timesteps += self.n_envs
-        self._last_obs, self._last_episode_starts = new_obs, dones
+    def _explore(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
+        explorer, function = self.policy.explorer, self.policy.estimator.function
+        if per_env:
+            return explorer.choose(function, x, masks, explorer.steps < self.learning_starts)
+        return explorer.choose_once(function, x, masks, explorer.rng)
+
+    def _commit(self, block: Transitions, waits: bool) -> None:
+        """Learn from one step of every env. If it ``waits``, slow updates are left for the end of the episode."""
+        policy, explorer = self.policy, self.policy.explorer
         self._current_progress_remaining = max(1.0 - self.num_timesteps / self._total_timesteps, 0.0)
         learning_rate = self.lr_schedule(self._current_progress_remaining)
         if not 0 <= learning_rate < np.inf:
             raise ValueError(f"The learning_rate schedule gave {learning_rate}; it must be finite and at least 0.")
-        self.policy.explorer.notice(block.reward)
-        rate = self.policy.explorer.advance(self.n_envs)
-        self.policy.learner.update(block, learning_rate, rate if self.on_policy else 0.0)
+        explorer.notice(block.reward)
+        explorer.advance(self.n_envs)
+        policy.task.epsilon, policy.task.randomness = explorer.rule.mixture(explorer.rate)
+        (policy.learner.record if waits else policy.learner.update)(block, learning_rate)
 
     def dump_logs(self) -> None:
         """Write DQN's keys, and the partition's under ``aggregation/``."""
@@ -151,3 +387,70 @@ class AggregationAlgorithm(Inspection, SavedAlgorithm):
         for key, value in self.partition.statistics().items():
             record(f"aggregation/{key}", value)
         self.logger.dump(step=self.num_timesteps)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_rollout", "_given_partition", "fixed_policy"]
+
+    def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """
+        As in SB3, but an earlier file stays whole until the new one is complete.
+
+        The file holds the remembered transitions, unless ``exclude`` names ``"replay_buffer"``.
+        """
+        exclude, include = set(exclude or ()), set(include or ())
+        if "replay_buffer" in include and self.replay_buffer is None:
+            raise ValueError(f"Cannot include the replay_buffer: {self.policy.estimator.name} remembers no transitions.")
+        with _writing(path, ".zip") as file, self.policy.saving_memory("replay_buffer" not in exclude - include):
+            super().save(file, exclude, include)
+
+    @classmethod
+    def load(  # type: ignore[override]
+        cls: type[A],
+        path: File,
+        env: GymEnv | str | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> A:
+        """As in SB3; ``kwargs`` override the saved arguments. Loading can run code, so load only files that you trust."""
+        known = cls._argument_names()
+        drop_network_arguments(cls.__name__, {name: kwargs.pop(name) for name in list(kwargs) if name not in known}, known)
+        reseeded, rescheduled = kwargs.get("seed") is not None, kwargs.get("exploration_fraction") is not None
+        if "stats_window_size" in kwargs:
+            kwargs["_stats_window_size"] = integer("stats_window_size", kwargs.pop("stats_window_size"), 1)
+        overrides = {name: kwargs.pop(name) for name in [*_SHARED, "partition"] if name in kwargs}
+        env = None if env is None else maybe_make_env(env, 0)
+        model = super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, _overrides=overrides, **kwargs)
+        explorer = model.policy.explorer
+        if model.seed is not None:  # with the saved seed alone, each piece of training would meet the same episodes
+            seed = int(np.random.SeedSequence([model.seed, explorer.steps]).generate_state(1)[0] >> 1) if explorer.steps else model.seed
+            if model.env is not None:
+                model.env.seed(seed)
+            if reseeded:
+                model.policy.reseed(seed)
+        if rescheduled:
+            explorer.progress = 0.0
+        if "estimator_kwargs" in overrides:
+            model.policy.learner.reconfigure()
+        return model
+
+    def save_replay_buffer(self, path: File) -> None:
+        """Save the remembered transitions alone. An online estimator has none, and writes an empty buffer."""
+        with _writing(path, ".pkl") as file:
+            write_buffer(file, self.replay_buffer.state_dict() if self.replay_buffer else {})
+
+    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
+        """Replace the remembered transitions. ``truncate_last_traj`` is for the Zoo's sake: episodes never run together."""
+        with open_path(path, "r", suffix="pkl") if isinstance(path, str | Path) else nullcontext(path) as file:
+            content = file.read()
+        try:
+            if state := read_buffer(content):
+                self.policy.remember(state)
+        except ValueError as error:
+            raise ValueError(f"Cannot use the replay buffer {path}: {error}") from error
+
+
+def _writing(path: File, suffix: str) -> AbstractContextManager[Any]:
+    return replacing(path, suffix) if isinstance(path, str | Path) else nullcontext(path)

@@ -1,6 +1,8 @@
 """The SB3 policy: prediction in NumPy, and all learned state as tensors."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
@@ -8,15 +10,21 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
-from sb3_stateagg._utils.state import FORMAT_VERSION, Stateful, all_or_nothing, check_version
-from sb3_stateagg.agent.exploration import NO_MASKS, Explorer, epsilon_greedy
+from sb3_stateagg._utils.state import FORMAT_VERSION, State, Stateful, all_or_nothing
+from sb3_stateagg.agent.actions import ActionCodec
+from sb3_stateagg.agent.arguments import Arguments
+from sb3_stateagg.agent.exploration import EXPLORATIONS, Exploration, Explorer
 from sb3_stateagg.agent.learner import Learner
+from sb3_stateagg.agent.migration import FORMAT_1_ARGUMENTS, migrate
 from sb3_stateagg.agent.normalization import Normalization
-from sb3_stateagg.agent.spaces import ActionCodec, ObservationCodec
+from sb3_stateagg.agent.observations import ObservationCodec
 from sb3_stateagg.partitions import make_partition
 from sb3_stateagg.partitions.codebook import Codebook
-from sb3_stateagg.settings import build, choice
-from sb3_stateagg.values import ESTIMATORS, ActionSet, Task
+from sb3_stateagg.settings import build, component
+from sb3_stateagg.values import ESTIMATORS, Estimator, Fitted, Function, Memory, Task
+from sb3_stateagg.values.actions import NO_MASKS
+
+P = TypeVar("P", bound="AggregationPolicy")
 
 
 class AggregationPolicy(BasePolicy):
@@ -28,45 +36,57 @@ class AggregationPolicy(BasePolicy):
     """
 
     def __init__(
-        self,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        lr_schedule: Schedule | None = None,
-        partition: str = "oda",
-        estimator: str | None = None,
-        max_cells: int | None = None,
-        partition_kwargs: dict[str, Any] | None = None,
-        estimator_kwargs: dict[str, Any] | None = None,
-        joint_actions: bool = False,
-        action_levels: int | None = None,
-        seed: int | None = None,
-        **task: Any,
+        self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule | None = None, **arguments: Any
     ) -> None:
         super().__init__(observation_space, action_space)
-        self.observations = ObservationCodec(observation_space)
-        self.action_codec = ActionCodec(action_space, action_levels)
+        self.arguments = given = Arguments(**arguments)
+        self.observations = ObservationCodec(observation_space, given.observation_names)
         self.normalization = Normalization(self.observations)
-        self.explorer = Explorer()
-        self.reseed(seed)
+        coordinates = self.observations.coordinates
 
-        coordinates, actions = self.observations.coordinates, ActionSet(self.action_codec.positions, joint_actions)
         default = "fitted_table" if coordinates.states else "fitted_gp"
-        estimator = choice("estimator", default if estimator is None else estimator, ESTIMATORS)
-        self.estimator = build(ESTIMATORS[estimator], "estimator_kwargs", estimator_kwargs)
-        partition_seed = int(self.explorer.rng.integers(2**48))
-        self.partition = make_partition(partition, actions.extend(coordinates), max_cells, partition_kwargs, partition_seed)
-        if joint_actions and (coordinates.states or not isinstance(self.partition, Codebook)):
+        estimator = component("estimator", given.estimator or default, Estimator, ESTIMATORS)  # type: ignore[type-abstract]
+        self.estimator = build(estimator, "estimator_kwargs", given.estimator_kwargs)
+        if given.factored_actions and (given.joint_actions or not estimator.factored):
+            raise ValueError("factored_actions needs the fitted_gp estimator, without joint_actions.")
+        factored = given.factored_actions if estimator.factored else False
+        self.action_codec = ActionCodec(action_space, given.action_levels, factored, given.joint_actions, given.action_names)
+        actions = self.action_codec.actions
+
+        rule = given.exploration or ("boltzmann" if estimator.factored else "epsilon_greedy")
+        rule = rule if isinstance(rule, Exploration) else component("exploration", rule, Exploration, EXPLORATIONS)()
+        if estimator.online and rule.mixture(0.5)[1]:
+            raise ValueError(f"{rule.name} exploration takes its temperature from refits, which {estimator.name} does not have.")
+        self.explorer = Explorer(rule, actions, not coordinates.states)
+        self.reseed(given.seed)
+
+        seed = int(self.explorer.rng.integers(2**48))
+        self.partition = make_partition(given.partition, actions.extend(coordinates), given.max_cells, given.partition_kwargs, seed)
+        if actions.joint and (coordinates.states or not isinstance(self.partition, Codebook)):
             raise ValueError("joint_actions needs codevectors: use ODAQ or SOMQ, on observations that are not Discrete.")
-        self.learner = Learner(self.partition, self.estimator, Task(actions, **task))
-        self._arguments = {
-            "partition": partition,
-            "estimator": estimator,
-            "max_cells": max_cells,
-            "partition_kwargs": partition_kwargs,
-            "estimator_kwargs": estimator_kwargs,
-            "joint_actions": joint_actions,
-            "action_levels": action_levels,
-            **task,
+        self.task = Task(actions, given.gamma, given.buffer_size, given.refit_steps, given.on_policy)
+        self.learner = Learner(self.partition, self.estimator, self.task, self._review)
+        self._saves_memory = True
+
+    @property
+    def function(self) -> Function:
+        """The action values, as one whole version. Read it once for answers that belong together."""
+        return self.estimator.function
+
+    @property
+    def memory(self) -> Memory | None:
+        """The remembered transitions of a fitted estimator."""
+        return self.estimator.memory if isinstance(self.estimator, Fitted) else None
+
+    def layout(self) -> dict[str, Any]:
+        """The arguments that shape the learned state, as they took effect."""
+        codec = self.action_codec
+        return {
+            "partition": self.partition.name,
+            "estimator": self.estimator.name,
+            "joint_actions": codec.actions.joint,
+            "action_levels": None if codec.continuous else codec.counts,
+            "factored_actions": not codec.actions.listed,
         }
 
     def reseed(self, seed: int | None) -> None:
@@ -81,6 +101,11 @@ class AggregationPolicy(BasePolicy):
         self.partition.check(x, row_name)
         return x, batched
 
+    def as_observed(self, x: np.ndarray) -> Any:
+        """The inverse of :meth:`encode`: a batch as ``predict`` takes it."""
+        active = self.normalization.active
+        return self.observations.unflatten(self.normalization.apply(x) if active else x, floats=active)
+
     def predict(
         self,
         observation: Any,
@@ -90,27 +115,27 @@ class AggregationPolicy(BasePolicy):
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """
-        The greedy action (the first, among ties), or an epsilon-greedy one unless ``deterministic``. Changes nothing.
+        The greedy action (the first, among ties), or an exploring one unless ``deterministic``. Changes nothing.
 
         :param action_masks: which actions are allowed, as in sb3-contrib
         """
         x, batched = self.encode(observation)
-        if deterministic:
-            numbers = self.greedy(x, action_masks)
-        else:
-            masks = NO_MASKS if action_masks is None else self.action_codec.masks(action_masks, len(x))
-            numbers = epsilon_greedy(self.estimator.q_values(x), masks, self.explorer.rate, self.rng)[0]
-        actions = self.action_codec.table.take(numbers, 0)
+        function, masks = self.estimator.function, self.masks(action_masks, len(x))
+        action = function.best(x, masks) if deterministic else self.explorer.choose_once(function, x, masks, self.rng).action
+        actions = self.action_codec.decode(action)
         return (actions if batched else actions[0, ...]), state
 
-    def greedy(self, x: np.ndarray, action_masks: np.ndarray | None = None) -> np.ndarray:
-        """The number of the best allowed action for each encoded row."""
-        q = self.estimator.q_values(x)
-        return (q if action_masks is None else np.where(self.action_codec.masks(action_masks, len(x)), q, -np.inf)).argmax(1)
+    def masks(self, action_masks: np.ndarray | None, n: int) -> np.ndarray:
+        """The user's masks for ``n`` observations, as functions take them."""
+        return NO_MASKS if action_masks is None else self.action_codec.masks(action_masks, n)
+
+    def _review(self) -> None:
+        if self.memory:
+            self.explorer.review(self.memory.transitions, self.task.gamma)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if th.jit.is_tracing() or th.compiler.is_compiling():  # a trace would record one action as a constant
-            raise RuntimeError("This policy computes in NumPy, so torch cannot trace it. Use sb3_stateagg.export.to_c.")
+            raise RuntimeError("This policy computes in NumPy, so torch cannot trace it. Use export.to_onnx or export.to_c.")
         if isinstance(observation, dict):
             arrays: Any = {key: value.cpu().numpy() for key, value in observation.items()}
         else:
@@ -122,7 +147,15 @@ class AggregationPolicy(BasePolicy):
         return self._predict(observation, deterministic)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return {"observation_space": self.observation_space, "action_space": self.action_space, **self._arguments}
+        return {"observation_space": self.observation_space, "action_space": self.action_space, **self.arguments.as_dict()}
+
+    @classmethod
+    def load(cls: type[P], path: str, device: th.device | str = "auto") -> P:
+        """Read a file that ``save`` wrote. Loading can run code, so load only files that you trust."""
+        saved = th.load(path, map_location="cpu", weights_only=False)
+        policy = cls(**FORMAT_1_ARGUMENTS | saved["data"])
+        policy.load_state_dict(saved["state_dict"])
+        return policy
 
     def _components(self) -> dict[str, Stateful]:
         """In the order of loading. The names say which kind of partition and estimator a state belongs to."""
@@ -133,46 +166,61 @@ class AggregationPolicy(BasePolicy):
             "normalization": self.normalization,
         }
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination[f"{prefix}format_version"] = th.tensor(FORMAT_VERSION)
-        for name, component in self._components().items():
-            for key, array in component.state_dict().items():
-                destination[f"{prefix}{name}.{key}"] = th.from_numpy(array)
+    def _state(self) -> State:
+        parts = {f"{name}.{key}": array for name, part in self._components().items() for key, array in part.state_dict().items()}
+        return {"format_version": np.array(FORMAT_VERSION), **parts}
 
-    def _load_from_state_dict(  # type: ignore[override]
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        components = self._components()
-        given = {key.removeprefix(prefix): th.as_tensor(value).cpu().numpy() for key, value in state_dict.items()}
-        part = "header"
+    @contextmanager
+    def saving_memory(self, wanted: bool) -> Iterator[None]:
+        """Inside the block, ``state_dict()`` holds the memory only if it is ``wanted``."""
+        self._saves_memory = wanted
         try:
-            check_version(given.get("format_version", FORMAT_VERSION))
-            with all_or_nothing(*components.values()):
-                for part, component in components.items():
-                    state = component.state_dict()
-                    component.load_state_dict({key: given.get(f"{part}.{key}", state[key]) for key in state})
-        except ValueError as error:  # SB3's load() would mistake a ValueError for an old DQN file
-            raise RuntimeError(
-                f"The saved state is damaged or does not fit this model. In its {part} part, {error}"
-            ) from error
+            yield
+        finally:
+            self._saves_memory = True
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        state = self._state()
+        if self.memory and self._saves_memory:
+            state |= {f"memory.{key}": array for key, array in self.memory.state_dict().items()}
+        destination.update({prefix + key: th.from_numpy(array) for key, array in state.items()})
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
-        """Adopt a state of any number of cells, or change nothing. With ``strict=False``, absent entries stay as they are."""
-        expected = {f"{name}.{key}" for name, part in self._components().items() for key in part.learned} | {"format_version"}
-        missing, unexpected = sorted(expected - set(state_dict)), sorted(set(state_dict) - expected)
-        if strict and (missing or unexpected) and state_dict.get("format_version", FORMAT_VERSION) == FORMAT_VERSION:
-            raise RuntimeError(
-                f"The saved state does not fit this model ({self.partition.name} with {self.estimator.name}). It is damaged, "
-                f"or was learned with another algorithm or estimator. Missing keys: {missing}. Unexpected keys: {unexpected}."
-            )
-        return super().load_state_dict(state_dict, strict=False)._replace(missing_keys=missing, unexpected_keys=unexpected)
+        """
+        Adopt a state of any number of cells, or change nothing. With ``strict=False``, absent entries stay as they are.
+
+        The memory may always be absent. The values then count as evidence until new transitions outweigh them.
+        """
+        components, present, part = self._components(), self._state(), "header"
+        try:
+            arrays = {key: th.as_tensor(value).cpu().numpy() for key, value in state_dict.items()}
+            given = migrate(arrays, getattr(self.estimator, "noise", 0.0))
+            own = {key for key in given if not (key.startswith("memory.") and self.memory is not None)}
+            missing, unexpected = sorted(set(present) - own), sorted(own - set(present))
+            if strict and (missing or unexpected):
+                raise RuntimeError(
+                    f"The saved state does not fit this model ({self.partition.name} with {self.estimator.name}). It is damaged, "
+                    f"or was learned with another algorithm or estimator. Missing keys: {missing}. Unexpected keys: {unexpected}."
+                )
+            with all_or_nothing(*components.values()):
+                for part, each in components.items():
+                    if any(key.startswith(f"{part}.") for key in given) or each is self.estimator:
+                        each.load_state_dict(_part(present | given, part))
+                if memory := _part(given, part := "memory"):
+                    self.remember(memory)
+        except (ValueError, KeyError) as error:  # SB3's load() would mistake a ValueError for an old DQN file
+            raise RuntimeError(f"The saved state is damaged or does not fit this model. In its {part} part, {error}") from error
+        return th.nn.modules.module._IncompatibleKeys(missing, unexpected)
+
+    def remember(self, state: State) -> None:
+        """Replace the memory of a fitted estimator by a saved one."""
+        if isinstance(self.estimator, Fitted):
+            size = len(self.observations.coordinates)
+            self.estimator.remember(Memory.restored(state, self.task.buffer_size, size, self.task.actions))
+
+
+def _part(state: State, name: str) -> State:
+    return {key.removeprefix(f"{name}."): array for key, array in state.items() if key.startswith(f"{name}.")}
 
 
 MlpPolicy = MultiInputPolicy = AggregationPolicy

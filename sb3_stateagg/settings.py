@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import math
+import pkgutil
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar, get_args
 
@@ -58,6 +59,30 @@ def keywords(name: str, value: Any) -> dict[str, Any]:
     if not (value is None or isinstance(value, Mapping)):
         raise ValueError(f"{name} must be a dict, got {value!r}")
     return dict(value or {})
+
+
+def names(name: str, value: Any) -> list[str] | None:
+    """A list of different names, also from one string with commas."""
+    if value is None:
+        return None
+    result = [each.strip() for each in value.split(",")] if isinstance(value, str) else [str(each) for each in value]
+    if len(set(result)) < len(result):
+        raise ValueError(f"{name} must all differ, got {result}")
+    return result
+
+
+def component(name: str, value: Any, base: type[T], known: Mapping[str, type[T]]) -> type[T]:
+    """A subclass of ``base``, given as itself, by its name among ``known``, or as ``"module.Class"`` in a config file."""
+    if isinstance(value, str):
+        if "." not in value:
+            return known[choice(name, value, known)]
+        try:
+            value = pkgutil.resolve_name(value.strip())
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"Cannot import the {name} {value!r}: {error}") from None
+    if not (isinstance(value, type) and issubclass(value, base)):
+        raise ValueError(f"{name} must be one of {', '.join(known)}, or a subclass of {base.__name__}; got {value!r}")
+    return value
 
 
 def setting(default: Any, low: float = -math.inf, high: float = math.inf, options: Collection[str] = ()) -> Any:

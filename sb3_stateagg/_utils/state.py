@@ -1,6 +1,7 @@
 """Learned state: export it, check it on the way back in, and never leave it half changed."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 State = dict[str, np.ndarray]
 
@@ -40,11 +41,15 @@ class Stateful:
                 if np.isnan(array).any():
                     raise ValueError(f"{name!r} holds NaN")
                 setattr(self, name, array if names else array.item())
-            self._restore()
+            self._restore_from(dict(state))
 
     def _fixed_sizes(self) -> dict[str, int]:
         """Axes whose length a loaded state may not change."""
         return {}
+
+    def _restore_from(self, state: State) -> None:
+        """Adopt whatever ``state_dict`` adds to the learned attributes."""
+        self._restore()
 
     def _restore(self) -> None:
         """Check what shapes cannot show, and rebuild what is derived from the learned attributes."""
@@ -68,8 +73,8 @@ def all_or_nothing(*objects: Any) -> Iterator[None]:
 
 def check_version(version: Any) -> None:
     """Refuse a state that this release cannot read."""
-    if version != FORMAT_VERSION:
-        raise ValueError(f"it has format version {version} and this release reads {FORMAT_VERSION}: upgrade sb3_stateagg")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(f"it has format version {version}; this release reads up to {FORMAT_VERSION}: upgrade sb3_stateagg")
 
 
 @contextmanager
@@ -81,6 +86,8 @@ def replacing(path: str | os.PathLike[str], suffix: str = "") -> Iterator[IO[byt
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             yield file
         draft.replace(target)
     finally:

@@ -1,116 +1,150 @@
-"""Epsilon-greedy choice, and its clock."""
+"""Rules for exploring, and the clock and the random draws that drive them."""
 
 import json
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
+from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import Stateful
+from sb3_stateagg.values import ActionSet, Choice, Function, Transitions
 
 MAX_HOLD = 30
-FEW_TERMINATIONS = 10
-NO_MASKS = np.zeros((0, 0), bool)
-_NO_HOLDS = np.zeros((0, 2), np.int64)
+ENOUGH_CLUES = 10
+HALF_LIFE = 10_000  # steps after which the default schedule is halfway from its initial rate to its final one
+PATIENCE = 4  # an episode this many times longer than usual, where ending is the goal, is going in circles
+
+
+@dataclass
+class Exploration:
+    """
+    How to choose actions while learning, given a rate from 0 (greedy) to 1 (random).
+
+    This one is epsilon-greedy. A subclass overrides :meth:`choose`.
+    """
+
+    name: ClassVar[str] = "epsilon_greedy"
+    #: The default rates.
+    initial: ClassVar[float] = 0.35
+    final: ClassVar[float] = 0.02
+    #: The chance that a step reuses the draws of the one before, which makes the noise smoother.
+    persistence: ClassVar[float] = 0.0
+
+    def mixture(self, rate: float) -> tuple[float, float]:
+        """The policy that SARSA values: its chance of a uniformly random action, and the randomness of its Boltzmann choice."""
+        return rate, 0.0
+
+    def choose(self, function: Function, x: np.ndarray, masks: np.ndarray, rate: float, draws: np.ndarray) -> Choice:
+        """
+        An action for each state in ``x``.
+
+        :param masks: which are allowed; it has no columns if all are
+        :param draws: per state, a uniform number and one more for each factor. A negative first one asks for a random action.
+        """
+        epsilon, randomness = self.mixture(rate)
+        temperature = function.temperature(randomness) if randomness else 0.0
+        return function.actions.sample(function.scores(x), masks, function.softness, epsilon, temperature, draws)
+
+
+@dataclass
+class Boltzmann(Exploration):
+    """
+    An action's chance grows as exp(value / temperature), so that little is risked where much is at stake.
+
+    The temperature is such that, on average, actions have ``rate`` times the variance of uniformly random ones.
+    """
+
+    name: ClassVar[str] = "boltzmann"
+    initial: ClassVar[float] = 0.7
+    final: ClassVar[float] = 0.1
+    persistence: ClassVar[float] = 0.5
+
+    def mixture(self, rate: float) -> tuple[float, float]:
+        return (1.0, 0.0) if rate >= 1 else (X.get("eps", 0.0) * rate, rate)
+
+
+EXPLORATIONS: dict[str, type[Exploration]] = {cls.name: cls for cls in (Boltzmann, Exploration)}
 
 
 @kernel()
-def _choose(
-    q: np.ndarray,
-    masks: np.ndarray,
-    epsilon: float,
-    draws: np.ndarray,
-    holds: np.ndarray,
-    actions: np.ndarray,
-    chances: np.ndarray,
+def _renew(
+    fresh: np.ndarray, persistence: float, epsilon: float, hold: bool, patience: float, draws: np.ndarray, clocks: np.ndarray
 ) -> None:
     """
-    Epsilon-greedy among the allowed actions, with ties broken at random.
+    Replace each env's ``draws`` by ``fresh`` ones, unless they are held.
 
-    :param draws: three uniform numbers per row
-    :param holds: per row, a random action and the steps for which it is still held; empty to hold none
-    :param chances: receives the probability of each chosen action
+    :param epsilon: the chance of a random action, which lasts for a heavy-tailed number of steps if ``hold``
+    :param clocks: per env, the steps for which its draws are still held, and the age of its episode
     """
-    masked = masks.shape[1] > 0
-    for i in range(len(q)):
-        if len(holds) and holds[i, 1] > 0 and (not masked or masks[i, holds[i, 0]]):
-            actions[i], chances[i] = holds[i, 0], 1 / q.shape[1]
-            holds[i, 1] -= 1
-            continue
-        best, ties, allowed = -np.inf, 0, 0
-        for a in range(q.shape[1]):
-            if not masked or masks[i, a]:
-                allowed += 1
-                if q[i, a] > best:
-                    best, ties = q[i, a], 0
-                ties += q[i, a] == best
-        explore = draws[i, 0] < epsilon or ties == 0
-        skip = int(draws[i, 1] * (allowed if explore else ties))
-        for a in range(q.shape[1]):
-            if (not masked or masks[i, a]) and (explore or q[i, a] == best):
-                if skip == 0:
-                    actions[i] = a
-                skip -= 1
-        chances[i] = epsilon / allowed + ((1 - epsilon) / ties if q[i, actions[i]] == best else 0.0)
-        if explore and len(holds):
-            holds[i, 0], holds[i, 1] = actions[i], int(min(1 / (1 - draws[i, 2]), MAX_HOLD)) - 1
-
-
-def epsilon_greedy(
-    q: np.ndarray, masks: np.ndarray, epsilon: float, rng: np.random.Generator, holds: np.ndarray = _NO_HOLDS
-) -> tuple[np.ndarray, np.ndarray]:
-    """An action for each row of ``q``, and the probability with which it was chosen."""
-    n = len(q)
-    actions, chances = np.empty(n, np.int64), np.empty(n)
-    _choose(q, masks, epsilon, rng.random((n, 3)), holds, actions, chances)
-    return actions, chances
+    for i in range(len(draws)):
+        clocks[i, 1] += 1
+        if clocks[i, 0] > 0:
+            clocks[i, 0] -= 1
+        elif fresh[i, -1] >= persistence or clocks[i, 1] == 1 or draws[i, 0] < 0:
+            for j in range(draws.shape[1]):
+                draws[i, j] = fresh[i, j]
+            circling = clocks[i, 1] > patience
+            if fresh[i, 0] < max(epsilon, 0.5 * circling):
+                draws[i, 0] = -1.0
+                clocks[i, 0] = (int(min(1 / (1 - fresh[i, -2]), MAX_HOLD)) - 1) * (hold or circling)
 
 
 class Explorer(Stateful):
     """
     Chooses the actions of training. Its clock is saved, so a trained model does not start exploring afresh.
 
-    While few episodes have ended other than by a time limit, there may be a goal that dithering never reaches.
-    Until then a random action is held for a heavy-tailed number of steps. And until an episode terminates or two
-    rewards differ, greed has nothing to go on, so every action is random.
+    While the rewards have given few clues, there may be a goal that dithering never reaches. Until then some actions
+    are random and held for a heavy-tailed number of steps; before the first clue, all are.
+
+    :param geometric: observations have a geometry, so that holding an action gets somewhere
     """
 
     learned: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("progress", "steps", "terminations", "rate", "first_reward", "rewards_differ"), ""),
+        **dict.fromkeys(("progress", "steps", "clues", "rate", "first_reward", "rewards_differ", "patience"), ""),
         "generator": "bytes",
     }
 
-    def __init__(self, seed: int | None = None) -> None:
-        self.progress = 0.0  # from the initial epsilon (0) to the final one (1)
+    def __init__(self, rule: Exploration, actions: ActionSet, geometric: bool) -> None:
+        self.rule, self.actions, self.geometric = rule, actions, geometric
+        self.progress = 0.0  # from the initial rate (0) to the final one (1)
         self.steps = 0
-        self.terminations = 0
+        self.clues = 0  # terminations, and rewards that the action alone does not explain
         self.rate = 0.0
         self.first_reward = np.inf
         self.rewards_differ = False
-        self.rng = np.random.default_rng(seed)
-        self.holds = _NO_HOLDS
-        self._schedule = 0.0, 0.0, 0.0
+        self.patience = np.inf
+        self.rng = np.random.default_rng()
+        self._schedule: tuple[float, float, float | None] = 0.0, 0.0, 0.0
+        self.restart(0)
 
-    def plan(self, initial: float, final: float, fraction: float, budget: int) -> None:
-        """
-        Let epsilon fall over ``fraction`` of all steps, the ``budget`` to come included.
+    def restart(self, n_envs: int) -> None:
+        """Note that all envs begin new episodes."""
+        self._draws, self._clocks = np.zeros((n_envs, len(self.actions.levels) + 1)), np.zeros((n_envs, 2), np.int64)
 
-        It carries on from where it was, unless the budget is most of the model's life: a short trial must not end exploring.
+    def plan(self, initial: float, final: float, fraction: float | None, budget: int) -> None:
         """
-        span = fraction * (self.steps + budget)
+        Set the schedule. Without a ``fraction`` it depends only on the steps so far, however they were cut into calls.
+
+        With one, the rate falls over that share of all steps, the ``budget`` to come included. It then carries on
+        from where it was, unless the budget is most of the model's life: a short trial must not end exploring.
+        """
+        span = None if fraction is None else fraction * (self.steps + budget)
         self._schedule = initial, final, span
         if budget > self.steps and span:
             self.progress = min(self.progress, self.steps / span)
         self.advance(0)
 
-    def advance(self, steps: int) -> float:
-        """Count ``steps`` more, and return epsilon."""
+    def advance(self, steps: int) -> None:
+        """Count ``steps`` more, and set the rate."""
         initial, final, span = self._schedule
         self.steps += steps
-        if self.progress < 1:
+        if span is None:
+            self.progress = self.steps / (self.steps + X.get("half", HALF_LIFE))
+        elif self.progress < 1:
             self.progress = min(max(self.progress, self.steps / span), 1.0) if span else 1.0
         self.rate = final + (1 - self.progress) * (initial - final)
-        return self.rate
 
     @property
     def generator(self) -> np.ndarray:
@@ -122,28 +156,41 @@ class Explorer(Stateful):
         self.rng = np.random.default_rng()
         self.rng.bit_generator.state = json.loads(state.tobytes())
 
-    @property
-    def _informed(self) -> bool:
-        """Whether greed has anything to go on."""
-        return self.rewards_differ or self.terminations > 0
+    def choose(self, function: Function, x: np.ndarray, masks: np.ndarray, random: bool) -> Choice:
+        """An action for each env; a uniformly ``random`` one if so asked."""
+        rate, searching = self.rate, self.geometric and self.clues < ENOUGH_CLUES
+        epsilon = min(rate, X.get("seps", 0.35)) * searching
+        if random or (rate and searching and not (self.rewards_differ or self.clues)):
+            rate = epsilon = 1.0
+        fresh = self.rng.random((len(x), self._draws.shape[1] + 2))
+        persistence = X.get("keep", self.rule.persistence) if self.rule.persistence else 0.0
+        _renew(fresh, persistence, epsilon, searching, self.patience if rate else np.inf, self._draws, self._clocks)
+        return self.rule.choose(function, x, masks, rate, self._draws)
 
-    def choose(self, q: np.ndarray, masks: np.ndarray, epsilon: float, hold: bool) -> tuple[np.ndarray, np.ndarray]:
-        """:func:`epsilon_greedy` for one row per env."""
-        if not (hold and self.terminations < FEW_TERMINATIONS):
-            return epsilon_greedy(q, masks, epsilon, self.rng)
-        if len(self.holds) != len(q):
-            self.holds = np.zeros((len(q), 2), np.int64)
-        if epsilon and not self._informed:
-            epsilon = 1.0
-        return epsilon_greedy(q, masks, epsilon, self.rng, self.holds)
+    def choose_once(self, function: Function, x: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> Choice:
+        """Actions of the rule alone, for states that are not the envs' present ones."""
+        return self.rule.choose(function, x, masks, self.rate, rng.random((len(x), self._draws.shape[1])))
 
     def notice(self, rewards: np.ndarray) -> None:
         """Note a step's rewards."""
-        if not self._informed:
+        if not (self.rewards_differ or self.clues):
             self.first_reward = float(rewards[0]) if self.first_reward == np.inf else self.first_reward
             self.rewards_differ = bool((rewards != self.first_reward).any())
 
     def end_episode(self, env: int, terminated: bool) -> None:
         """Note that an env starts again."""
-        self.terminations += terminated
-        self.holds[env : env + 1] = 0
+        self.clues += terminated
+        self._clocks[env] = 0
+
+    def review(self, data: Transitions, gamma: float) -> None:
+        """Learn from a memory how informative the rewards are, and how long an episode should take."""
+        last, others = data.reward[data.terminated], data.reward[~data.terminated]
+        goal = len(last) and len(others) and np.median(last) > np.median(others) / max(1 - gamma, 1e-3)
+        self.patience = PATIENCE * len(data.reward) / len(last) if goal else np.inf
+        if self.clues < ENOUGH_CLUES and len(others) > 2 * self.actions.width and np.ptp(others):
+            rows = np.flatnonzero(~data.terminated)[-20_000:]
+            loads, rewards = self.actions.loads(data.action[rows]), data.reward[rows] - others.mean()
+            loads = np.c_[loads, np.ones(len(rows))]
+            surprise = np.abs(rewards - loads @ np.linalg.lstsq(loads.T @ loads, loads.T @ rewards)[0])
+            surprising = surprise > max(0.1 * np.sort(surprise)[-2], 1e-3 * np.ptp(others))
+            self.clues = max(self.clues, int(surprising.sum()) // ENOUGH_CLUES)

@@ -81,7 +81,8 @@ class Inspection:
     def q_values(self, obs: Any) -> np.ndarray:
         """The value of each action."""
         x, batched = self.policy.encode(obs)
-        q = self.policy.estimator.q_values(x)
+        f = self.policy.function
+        q = f.base(x)[:, None] + f.scores(x)
         return q if batched else q[0]
 
     def cell(self, obs: Any) -> np.ndarray:

@@ -1,140 +1,150 @@
 """Turn the steps of a VecEnv into transitions."""
 
+from collections import deque
 from collections.abc import Callable
-from functools import lru_cache
-from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 
 from sb3_stateagg.partitions.coordinates import MAX_MAGNITUDE
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.values import Transitions
+from sb3_stateagg.values import Choice, Transitions
+from sb3_stateagg.values.memory import NO_ACTION
 
-
-class Choice(NamedTuple):
-    """An action number per env, and the chance with which each was chosen."""
-
-    action: np.ndarray
-    probability: np.ndarray
-
+REMEMBERED_MASKS = 512
 
 #: (observations as the env gave them, the same as rows, masks, whether they are one per env) -> choice
 Behaviour = Callable[[Any, np.ndarray, np.ndarray, bool], Choice]
+
+
+class Step(NamedTuple):
+    """One step of every env, as callbacks see it."""
+
+    choice: Choice
+    actions: np.ndarray
+    new_obs: Any
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: Any
+
+
+def has_masks(env: VecEnv) -> bool:
+    """Whether the envs have ``action_masks()``. Some VecEnvs cannot be asked, and some answer None to any name."""
+    try:
+        if isinstance(env.unwrapped, SubprocVecEnv):  # it would pickle each env to send its method
+            return env.has_attr("action_masks")
+        return any(map(callable, env.get_attr("action_masks") or ()))
+    except (AttributeError, NotImplementedError):
+        return False
 
 
 class Rollout:
     """
     Where each env stands between two steps.
 
-    :param sampled: the target follows the action taken next (SARSA), so that action is chosen before the update
+    :param obs: the envs' present observations
+    :param raw: they bypassed ``normalizer``
     """
 
-    def __init__(
-        self,
-        env: VecEnv,
-        normalizer: VecNormalize | None,
-        policy: AggregationPolicy,
-        obs: Any,
-        behave: Behaviour,
-        sampled: bool,
-    ) -> None:
-        self.env, self.normalizer, self.policy, self.behave, self.sampled = env, normalizer, policy, behave, sampled
-        n = env.num_envs
-        self.masked = env.has_attr("action_masks")
-        self._going_on = np.zeros(n, bool), np.full(n, n), np.full(n, -1)  # terminated, follow and next_action
-        self._no_masks = np.zeros((n, 0), bool)
-        policy.normalization.follow(normalizer)
-        self.obs, self.x, self.masks = obs, policy.encode(obs, "env")[0], self._masks()
+    def __init__(self, env: VecEnv, normalizer: VecNormalize | None, policy: AggregationPolicy, obs: Any, raw: bool) -> None:
+        self.env, self.normalizer, self.policy, self.n = env, normalizer, policy, env.num_envs
+        self.masked = has_masks(env)
+        self._no_masks = np.zeros((self.n, 0), bool)
+        self._seen_masks: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=REMEMBERED_MASKS)
+        nothing = np.full_like(policy.action_codec.actions.random(self.n, np.random.default_rng(0)), NO_ACTION)
+        self._going_on = np.zeros(self.n, bool), np.full(self.n, self.n), nothing  # terminated, follow and next_action
+        self.obs, self.x = self._read(obs) if raw else (obs, policy.encode(obs, "env")[0])
+        self.masks = self._masks(self.x)
         self.pending: Choice | None = None
+        policy.explorer.restart(self.n)
 
-    def step(self) -> tuple[Transitions, np.ndarray, Any, np.ndarray, np.ndarray, Any]:
-        """Step every env. Returns the transitions, the env's actions, and what ``VecEnv.step`` returned."""
-        policy = self.policy
-        action, probability = self.pending or self.behave(self.obs, self.x, self.masks, True)
-        actions = policy.action_codec.table.take(action, 0)
-        obs, rewards, dones, infos = self.env.step(actions)
+    def step(self, behave: Behaviour) -> Step:
+        """Step every env."""
+        choice = self.pending or behave(self.obs, self.x, self.masks, True)
+        actions = self.policy.action_codec.decode(choice.action)
+        if self.normalizer is None:
+            obs, rewards, dones, infos = self.env.step(actions)
+        else:
+            with self.policy.normalization.bypassed(self.normalizer):
+                obs, rewards, dones, infos = self.env.step(actions)
+        obs, x = self._read(obs)
+        self._next = x, self._masks(x)
+        return Step(choice, actions, obs, rewards, dones, infos)
 
-        reward = np.array(rewards, np.float64)
-        if self.normalizer is not None:
-            policy.normalization.follow(self.normalizer)
-            if self.normalizer.norm_reward:  # as DQN does: a scale that drifts would set old rewards against new ones
-                reward[:] = self.normalizer.get_original_reward()
+    def finish(self, step: Step, behave: Behaviour | None) -> Transitions:
+        """
+        The transitions of ``step``, with its rewards as callbacks have left them.
+
+        :param behave: for a target that follows the action taken next (SARSA), which is then chosen here
+        """
+        reward = np.array(step.rewards, np.float64)
+        if self.normalizer is not None and self.normalizer.norm_reward:
+            reward[:] = self.normalizer.get_original_reward()  # as DQN does: a drifting scale sets old rewards against new
         for i, value in enumerate(reward.tolist()):
             if not -MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
                 raise ValueError(f"In env {i}, the reward is {value}; it must be finite.")
-        x, masks = policy.encode(obs, "env")[0], self._masks()
-        ended = True in dones.tolist()
-        block = Transitions._make((self.x, action, reward, x, *self._going_on, masks, probability))
+        (x, masks), (action, probability, greedy) = self._next, step.choice
+        block = Transitions._make((self.x, action, reward, x, *self._going_on, masks, probability, greedy))
+        ended = True in step.dones.tolist()
         if ended:
-            block = self._end_episodes(block, dones, infos)
-        if self.sampled:
-            self.pending = self.behave(obs, x, masks, True)
+            block = self._end_episodes(block, step)
+        self.pending = None
+        if behave is not None:
+            self.pending = behave(step.new_obs, x, masks, True)
             next_action = self.pending.action.copy() if ended else self.pending.action
-            for i in np.flatnonzero(dones & ~block.terminated).tolist() if ended else ():
-                last = infos[i]["terminal_observation"]
+            for i in np.flatnonzero(step.dones & ~block.terminated).tolist() if ended else ():
                 row = block.rows(slice(i, i + 1))
-                next_action[i] = self.behave(last, row.next_obs, policy.estimator.next_masks(row), False).action[0]
+                next_action[i] = behave(self.policy.as_observed(row.next_obs), row.next_obs, row.next_mask, False).action[0]
             block = block._replace(next_action=next_action)
-        self.obs, self.x, self.masks = obs, x, masks
-        return block, actions, obs, rewards, dones, infos
+        self.obs, self.x, self.masks = step.new_obs, x, masks
+        return block
 
-    def _masks(self) -> np.ndarray:
+    def _read(self, obs: Any) -> tuple[Any, np.ndarray]:
+        """The observations as SB3's users expect them, and as checked rows."""
+        policy = self.policy
+        x = policy.observations.from_env(obs, self.n)
+        policy.partition.check(x, "env")
+        if self.normalizer is not None and policy.normalization.active:
+            policy.normalization.follow(self.normalizer, x)
+            return policy.as_observed(x), x
+        return obs, x
+
+    def _masks(self, x: np.ndarray) -> np.ndarray:
         if not self.masked:
             return self._no_masks
-        return self.policy.action_codec.masks(self.env.env_method("action_masks"), self.env.num_envs)
+        masks = self.policy.action_codec.masks(self.env.env_method("action_masks"), self.n)
+        self._seen_masks.appendleft((x, masks))
+        return masks
 
-    def _end_episodes(self, block: Transitions, dones: np.ndarray, infos: Any) -> Transitions:
+    def _likely_mask(self, x: np.ndarray) -> np.ndarray:
+        """
+        The env has been reset, so the last state's mask is unknown. Borrow the latest that was seen nearest to it.
+
+        Where masks are random, that is a fair draw. Allowing all that was ever allowed there would inflate the values.
+        """
+        states, masks = map(np.concatenate, zip(*self._seen_masks, strict=True))
+        partition = self.policy.partition
+        if partition.coordinates.states:
+            same = np.flatnonzero(states[:, 0] == x[0])
+            if len(same):
+                return masks[same[0]]
+            tried = self.policy.function.visits[partition.locate(x[None])[0]] > 0
+            return tried | ~tried.any()
+        return masks[np.square((states - x) * (partition.scale[: len(x)] if partition.fitted else 1)).sum(axis=1).argmin()]
+
+    def _end_episodes(self, block: Transitions, step: Step) -> Transitions:
         """The env has already been reset: put the episode's real last state in place of the next one's first."""
         policy = self.policy
         next_obs, terminated, masks = block.next_obs.copy(), block.terminated.copy(), block.next_mask.copy()
-        for i in np.flatnonzero(dones):
-            next_obs[i] = policy.encode(infos[i]["terminal_observation"], f"the last observation of env {i}, row")[0][0]
-            terminated[i] = not infos[i].get("TimeLimit.truncated", False)
-            masks[i] = False  # unknown: the env can no longer be asked
-            policy.explorer.end_episode(int(i), bool(terminated[i]))
-        return block._replace(
-            next_obs=next_obs, terminated=terminated, next_mask=masks, follow=np.where(dones, 0, block.follow)
-        )
-
-
-def ask_fixed_policy(fixed_policy: Any, policy: AggregationPolicy, obs: Any, batched: bool, masks: np.ndarray) -> Choice:
-    """
-    The choice of an SB3 model, or of a callable that takes one observation.
-
-    For Discrete actions the callable may return a probability per action instead of an action.
-    """
-    codec = policy.action_codec
-    n = len(masks)
-    if hasattr(fixed_policy, "predict"):
-        maskable = masks.size and _takes_masks(getattr(fixed_policy.predict, "__func__", fixed_policy.predict))
-        actions = fixed_policy.predict(obs, **({"action_masks": codec.env_masks(masks)} if maskable else {}))[0]
-        choice = Choice(codec.numbers(actions), np.ones(n))
-    else:
-        choice = Choice(np.empty(n, np.int64), np.ones(n))
-        for i in range(n):
-            answer = np.asarray(fixed_policy(_one(obs, i) if batched else obs))
-            if codec.table.ndim == 1 and answer.shape == (len(codec),) and len(codec) > 1:
-                if not (answer.min() >= 0 and abs(answer.sum() - 1) < 1e-4):
-                    raise ValueError(f"fixed_policy returned {answer}, which is neither an action nor probabilities")
-                total = answer.cumsum()
-                choice.action[i] = total.searchsorted(total[-1] * policy.explorer.rng.random(), "right")
-                choice.probability[i] = answer[choice.action[i]]
-            else:
-                choice.action[i] = codec.numbers(answer).item()
-    if batched and masks.size and not masks[np.arange(n), choice.action].all():
-        raise ValueError("fixed_policy chose an action that the env's action_masks() forbids")
-    return choice
-
-
-@lru_cache(maxsize=8)
-def _takes_masks(predict: Callable[..., Any]) -> bool:
-    """Asked at every step, and reading a signature costs about as much as the step."""
-    return "action_masks" in signature(predict).parameters
-
-
-def _one(batch: Any, i: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: value[i] for key, value in batch.items()}
-    return tuple(value[i] for value in batch) if isinstance(batch, tuple) else batch[i]
+        for i in np.flatnonzero(step.dones).tolist():
+            last = step.infos[i].get("terminal_observation")
+            # A VecEnv that does not keep the last observation leaves the one before it as the best guess.
+            next_obs[i] = block.obs[i] if last is None else policy.observations.from_env(last, 1)[0]
+            policy.partition.check(next_obs[i : i + 1], f"the last observation of env {i}, row")
+            terminated[i] = not step.infos[i].get("TimeLimit.truncated", False)
+            if self.masked and not terminated[i]:
+                masks[i] = self._likely_mask(next_obs[i])
+            policy.explorer.end_episode(i, bool(terminated[i]))
+        follow = np.where(step.dones, 0, block.follow)
+        return block._replace(next_obs=next_obs, terminated=terminated, next_mask=masks, follow=follow)

@@ -11,7 +11,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_stateagg.agent.spaces import ObservationCodec
+from sb3_stateagg.agent.observations import ObservationCodec
 from sb3_stateagg.partitions import PARTITIONS, Partition, make_partition
 from sb3_stateagg.partitions.files import pack, unpack
 from sb3_stateagg.settings import choice
@@ -67,8 +67,8 @@ class _Aggregator:
         elif self.output == "membership":
             self.space = spaces.Box(0, 1, (partition.max_cells,), np.float32)
 
-    def __call__(self, obs: Any, learn: bool = False) -> np.ndarray:
-        partition, x = self.partition, self.codec.flatten(obs)[0]
+    def __call__(self, obs: Any, n: int = 1, learn: bool = False) -> np.ndarray:
+        partition, x = self.partition, self.codec.from_env(obs, n)
         partition.check(x, "env")
         if learn:
             partition.gather(x)
@@ -136,7 +136,7 @@ class VecAggregateObservation(VecEnvWrapper):
         self._aggregate = aggregate
 
     def reset(self) -> VecEnvObs:
-        return self._aggregate(self.venv.reset())
+        return self._aggregate(self.venv.reset(), self.num_envs)
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, dones, infos = self.venv.step_wait()
@@ -149,7 +149,7 @@ class VecAggregateObservation(VecEnvWrapper):
         for info in infos:
             if "terminal_observation" in info:
                 info["terminal_observation"] = self._aggregate(info["terminal_observation"])[0]
-        return self._aggregate(obs, self.learning), rewards, dones, infos
+        return self._aggregate(obs, self.num_envs, self.learning), rewards, dones, infos
 
 
 class AggregateObservation(gym.ObservationWrapper):

@@ -7,12 +7,14 @@ from sb3_stateagg.partitions.grid import GridPartition
 from sb3_stateagg.partitions.oda import ODAPartition
 from sb3_stateagg.partitions.pasa import PASAPartition
 from sb3_stateagg.partitions.registry import PARTITIONS, make_partition
+from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.partitions.som import SOMPartition
 
 __all__ = [
     "PARTITIONS",
     "Coordinates",
     "GridPartition",
+    "Guide",
     "ODAPartition",
     "PASABoxPartition",
     "PASAPartition",

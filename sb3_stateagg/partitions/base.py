@@ -9,9 +9,11 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
+from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import Stateful, all_or_nothing
 from sb3_stateagg.partitions.coordinates import Coordinates
 from sb3_stateagg.partitions.divergences import SQUARED_EUCLIDEAN, gibbs
+from sb3_stateagg.partitions.scaling import Guide, Taming, drifting, learn_stretch
 from sb3_stateagg.settings import Settings, setting
 
 MAX_CELLS = 4096  # for partitions that keep a centre per cell and search them
@@ -23,7 +25,7 @@ P = TypeVar("P", bound="Partition")
 
 
 @kernel()
-def _reservoir(sample: np.ndarray, x: np.ndarray, seen: int, horizon: int, seed: int) -> None:
+def _reservoir(sample: np.ndarray, times: np.ndarray, x: np.ndarray, seen: int, horizon: int, seed: int) -> None:
     """Reservoir sampling. The draw is a hash (SplitMix64) of the count, so block sizes do not matter."""
     for i in range(len(x)):
         slot = seen + i
@@ -33,6 +35,7 @@ def _reservoir(sample: np.ndarray, x: np.ndarray, seen: int, horizon: int, seed:
             z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
             slot = int(float(z >> np.uint64(11)) * 2.0**-53 * min(slot + 1, horizon))
         if slot < len(sample):
+            times[slot] = seen + i
             for j in range(x.shape[1]):
                 sample[slot, j] = x[i, j]
 
@@ -64,12 +67,17 @@ class Partition(Settings, Stateful, ABC):
     seed: int = setting(0, 0, 2**53)
 
     name: ClassVar[str]
+    #: Settings that give the learned state its meaning, so that they cannot change once there is any.
+    structural: ClassVar[tuple[str, ...]] = ()
     learned: ClassVar[dict[str, str]] = {
         "centres": "cells coordinates",
         "shift": "coordinates",
         "deviation": "coordinates",
-        "relevance": "coordinates",
+        "stretch": "stretched stretched",
+        "taming_table": "four coordinates",
+        "known": "two coordinates",
         "sample": "sample coordinates",
+        "sample_times": "sample",
         "seen": "",
         "next_adaptation": "",
         "n_adaptations": "",
@@ -82,10 +90,13 @@ class Partition(Settings, Stateful, ABC):
         size = len(coordinates)
         self.coordinates = coordinates
         self.centres = np.zeros((1, size))  # in the user's units
-        self.shift = np.zeros(size)
-        self.deviation = np.zeros(size)  # 0 for a coordinate that has not moved yet
-        self.relevance = np.ones(size)
+        self.taming = Taming.none(size)
+        self.shift = np.zeros(size)  # the mean of the tamed points
+        self.deviation = np.zeros(size)  # their spread; 0 for a coordinate that has not moved yet, or that only drifts
+        self.stretch = np.zeros((0, 0))  # applied to standardised points, once values have guided the partition
+        self.known = self.taming.table[:2]  # the range of each coordinate that the data supports
         self.sample = np.zeros((0, size))
+        self.sample_times = np.zeros(0, np.int64)
         self.seen = 0
         self.next_adaptation = self.interval
         self.n_adaptations = 0
@@ -107,9 +118,32 @@ class Partition(Settings, Stateful, ABC):
         return hasattr(self, "coordinates") and self.n_adaptations > 0
 
     @property
+    def taming_table(self) -> np.ndarray:
+        """``taming`` as it is saved."""
+        return self.taming.table
+
+    @taming_table.setter
+    def taming_table(self, table: np.ndarray) -> None:
+        self.taming = Taming(table)
+
+    @property
+    def relevance(self) -> np.ndarray:
+        """How much a step in each standardised coordinate counts in distances."""
+        return np.linalg.norm(self.stretch, axis=1) if self.stretch.size else np.ones_like(self.shift)
+
+    @property
+    def metric(self) -> np.ndarray:
+        """The linear map from tamed points, less ``shift``, to coordinates in which values vary evenly."""
+        return self._unit[:, None] * self.stretch if self.stretch.size else np.diag(self._unit)
+
+    @property
+    def _unit(self) -> np.ndarray:
+        return np.divide(1.0, self.deviation, out=np.zeros_like(self.shift), where=self.deviation > 0)
+
+    @property
     def scale(self) -> np.ndarray:
         """Factors that standardise each coordinate and stretch it by its relevance; 0 for a constant one."""
-        return np.divide(self.relevance, self.deviation, out=np.zeros_like(self.shift), where=self.deviation > 0)
+        return self.relevance * self._unit
 
     @property
     def until_due(self) -> int:
@@ -138,15 +172,15 @@ class Partition(Settings, Stateful, ABC):
         """Gather statistics from the rows of ``x``. No cell changes."""
         self.gather(self._rows(x))
 
-    def adapt(self, relevance: np.ndarray | None = None) -> np.ndarray | None:
+    def adapt(self, guide: Guide | None = None) -> np.ndarray | None:
         """
         Move, split and merge cells to suit what was observed.
 
-        :param relevance: a new stretch for each standardised coordinate
+        :param guide: where values need cells; without it they follow the observed points
         :return: for each cell, the earlier cell that it inherits from; None if nothing changed
         """
         self._require_setup()
-        return self._update(self.sample[: self.seen], self.seen // SAMPLES_PER_CELL, relevance)
+        return self._update(self.sample[: self.seen], self.sample_times[: self.seen], self.seen // SAMPLES_PER_CELL, guide)
 
     def fit(self: P, x: Any) -> P:
         """Observe all rows of ``x`` and adapt to them, with as many cells as are allowed."""
@@ -154,12 +188,26 @@ class Partition(Settings, Stateful, ABC):
         if self.frozen:
             warnings.warn("The partition is frozen, so fit() leaves it as it is.", stacklevel=2)
         self.gather(rows)
-        self._update(rows, self.max_cells, None)
+        self._update(rows, np.zeros(len(rows)), self.max_cells, None)
         return self
+
+    def adopt(self, other: "Partition") -> None:
+        """Take over what ``other``, a partition with the same settings, has learned."""
+        if len(other.coordinates) != len(self.coordinates):
+            raise ValueError(f"The partition divides {other.coordinates.names}, which does not fit {self.coordinates.names}.")
+        self.load_state_dict(other.state_dict())
+        if self.on_change is not None:
+            self.on_change(np.zeros(self.n_cells, np.int64))
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Lower (included) and upper (excluded) corners of the cells, if they are boxes."""
         return None
+
+    def novelty(self, x: np.ndarray) -> np.ndarray:
+        """0 for a point within the range of the data in every coordinate, and towards 1 far beyond it."""
+        low, high = self.known
+        beyond = np.maximum(np.maximum(low - x, x - high), 0) / np.maximum((high - low) / 4, 1e-9 * np.abs(self.shift) + 1e-40)
+        return 1 - 1 / (1 + np.square(beyond.max(axis=1)))
 
     def statistics(self) -> dict[str, float]:
         """Figures worth logging."""
@@ -200,8 +248,10 @@ class Partition(Settings, Stateful, ABC):
 
     def _geometry(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         """Points and centres (as columns) in the units of the distortion, and its divergence."""
-        scale = self.scale
-        return (x - self.shift) * scale, np.array(((self.centres - self.shift) * scale).T, order="C"), SQUARED_EUCLIDEAN
+        return self._scaled(x), np.array(self._scaled(self.centres).T, order="C"), SQUARED_EUCLIDEAN
+
+    def _scaled(self, x: np.ndarray) -> np.ndarray:
+        return (self.taming(x) - self.shift) * self.scale
 
     def gather(self, x: np.ndarray) -> None:
         """:meth:`observe` for such an array."""
@@ -216,40 +266,58 @@ class Partition(Settings, Stateful, ABC):
             capacity = max(4096, 8 * min(self.max_cells, MAX_CELLS))
             if size < capacity:
                 grown = min(capacity, 2 ** (self.seen + len(x)).bit_length())
-                self.sample = np.concatenate([self.sample, np.zeros((grown - size, x.shape[1]))])
-        _reservoir(self.sample, x, self.seen, max(horizon, len(self.sample)), self.seed)
+                self.sample, self.sample_times = (
+                    np.concatenate([self.sample, np.zeros((grown - size, x.shape[1]))]),
+                    np.concatenate([self.sample_times, np.zeros(grown - size, np.int64)]),
+                )
+        _reservoir(self.sample, self.sample_times, x, self.seen, max(horizon, len(self.sample)), self.seed)
 
     def _start(self) -> None:
         """Create the subclass's own state."""
 
     @abstractmethod
-    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray | None:
+    def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray | None:
         """:meth:`adapt` on ``sample``, growing to at most ``limit`` cells. Replace arrays; do not write into them."""
 
-    def _update(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray | None:
+    def _update(self, sample: np.ndarray, times: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray | None:
         if self.frozen or self.seen == 0:
             return None
         with all_or_nothing(self):
-            parents = self._adapt(sample, min(max(limit, self.n_cells), self.max_cells), relevance)
+            self._observed = sample, times
+            needed = sample if guide is None else guide.sample
+            parents = self._adapt(needed, min(max(limit, self.n_cells), self.max_cells), guide)
+            del self._observed
             self.n_adaptations += 1
             self.next_adaptation = self.seen + max(self.interval, int(self.interval_growth * self.seen))
             if parents is not None and self.on_change is not None:
                 self.on_change(parents)
         return parents
 
-    def _rescale(self, sample: np.ndarray, relevance: np.ndarray | None) -> None:
-        """Learn each coordinate's location and spread."""
-        self.shift = sample.mean(axis=0)
-        extent = np.ptp(sample, axis=0)
+    def _rescale(self, sample: np.ndarray, guide: Guide | None) -> None:
+        """Learn the taming from the observed points, then the standardisation and the stretch from ``sample``."""
+        observed, times = self._observed
+        taming, drifts = Taming.of(observed, self.coordinates.whole), drifting(observed, times)
+        self.known = np.where(drifts, [[-np.inf], [np.inf]], taming.support)
+        if self._tames:
+            self.taming = taming
+        tamed = self.taming(sample)
+        self.shift = tamed.mean(axis=0)
+        extent = np.ptp(tamed, axis=0)
         # The floor keeps a coordinate that has only just begun to move from dwarfing the others.
-        spread = np.maximum(sample.std(axis=0), extent / 10)
-        self.deviation = np.where(extent > 1e-11 * np.abs(self.shift) + 1e-100, spread, 0.0)
-        if relevance is not None:
-            self.relevance = relevance
+        spread = np.maximum(tamed.std(axis=0), extent / X.get("extent", 10))
+        self.deviation = np.where((extent > 1e-11 * np.abs(self.shift) + 1e-100) & ~drifts, spread, 0.0)
+        if guide is not None and guide.slopes:
+            per_unit = self.deviation / self.taming.slope(sample[: guide.slopes[0].shape[1]])
+            self.stretch = learn_stretch((tamed - self.shift) * self._unit, [each * per_unit for each in guide.slopes])
+
+    @property
+    def _tames(self) -> bool:
+        """Whether distances are ours to choose."""
+        return True
 
     def _measure(self, sample: np.ndarray) -> None:
         """Record the mean squared distance from a point to its cell's centre, in scaled coordinates."""
-        self.distortion = float(np.square((sample - self.centres[self.locate(sample)]) * self.scale).sum(axis=1).mean())
+        self.distortion = float(np.square(self._scaled(sample) - self._scaled(self.centres)[self.locate(sample)]).sum(axis=1).mean())
 
     def _rng(self) -> np.random.Generator:
         """The generator for the adaptation under way."""
@@ -273,8 +341,10 @@ class Partition(Settings, Stateful, ABC):
             raise ValueError("The partition has seen no data: call fit() first.")
 
     def _fixed_sizes(self) -> dict[str, int]:
-        return {"coordinates": len(self.coordinates)}
+        return {"coordinates": len(self.coordinates), "four": 4}
 
     def _restore(self) -> None:
         if not 1 <= self.n_cells <= self.max_cells:
             raise ValueError(f"it has {self.n_cells} cells, but max_cells is {self.max_cells}")
+        if len(self.stretch) not in (0, len(self.coordinates)):
+            raise ValueError("its metric is cut short")

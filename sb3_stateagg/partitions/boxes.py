@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.partitions.base import Partition, cell_means
+from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.settings import setting
 
 
@@ -58,17 +59,18 @@ class PASABoxPartition(Partition):
             stack.append((self.children[node, 1], np.where(on_axis, self.cuts[node], low), high))
         return lower, upper
 
-    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray:
+    def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray:
         before = copy(self)
-        self._rescale(sample, relevance)
+        self._rescale(sample, guide)
         cells, size = self._regrow(sample, self.locate(sample), limit)
-        self.centres = cell_means(sample, cells, np.resize(self.centres, (size, sample.shape[1])))
+        otherwise = self.taming(np.resize(self.centres, (size, sample.shape[1])))
+        self.centres = self.taming.undo(cell_means(self.taming(sample), cells, otherwise))
         self._measure(sample)
         return before.locate(self.centres)
 
     def _regrow(self, sample: np.ndarray, cells: np.ndarray, limit: int) -> tuple[np.ndarray, int]:
         """Split and merge until no move gains more than the threshold. Returns the points' cells and their number."""
-        size, scale = self.n_cells, self.scale
+        size, scale, tamed = self.n_cells, self.scale, self.taming(sample)
         spare = limit - size
         axes, cuts = np.r_[self.axes, np.zeros(spare, np.int64)], np.r_[self.cuts, np.zeros(spare)]
         children = np.vstack([self.children, np.zeros((spare, 2), np.int64)])
@@ -80,7 +82,7 @@ class PASABoxPartition(Partition):
             if singleton[cell] or visits[cell] < 2:
                 break
             members = np.flatnonzero(cells == cell)
-            points = sample[members]
+            points = tamed[members]
             spread = (points - points[0]).std(axis=0) * scale
             axis = spread.argmax()
             if spread[axis] == 0:
@@ -103,8 +105,8 @@ class PASABoxPartition(Partition):
                 visits[kept] += visits[new]
                 singleton[[new, kept]] = False
 
-            values = points[:, axis]
-            axes[node], cuts[node] = axis, max((values.min() + values.max()) / 2, np.nextafter(values.min(), np.inf))
+            values, middle = sample[members, axis], self.taming.undo((points.min(axis=0) + points.max(axis=0)) / 2)[axis]
+            axes[node], cuts[node] = axis, min(max(middle, np.nextafter(values.min(), np.inf)), values.max())
             children[children == ~cell] = node
             children[node] = ~cell, ~new
             moved = members[values >= cuts[node]]

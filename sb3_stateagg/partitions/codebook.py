@@ -8,10 +8,12 @@ import numpy as np
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions.base import Partition
 from sb3_stateagg.partitions.divergences import DIVERGENCES, ITAKURA_SAITO, SQUARED_EUCLIDEAN, nearest
+from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.settings import setting
 
 METRICS = [(divergence, standardize) for divergence in DIVERGENCES for standardize in (True, False)]  # saved by index
 _NO_DISTANCES = np.empty(0)
+_NO_FENCES = np.empty((0, 0))
 _TINY = 1e-12  # codevectors stay inside the domain of the logarithmic divergences
 
 
@@ -27,12 +29,13 @@ class Codebook(Partition):
     standardize: bool = setting(True)
     precision: Any = None
 
-    learned: ClassVar[dict[str, str]] = {**Partition.learned, "whitening": "whitened whitened", "metric": ""}
+    learned: ClassVar[dict[str, str]] = {**Partition.learned, "whitening": "whitened whitened", "metric_kind": ""}
+    structural: ClassVar[tuple[str, ...]] = ("divergence", "standardize", "precision")
 
     def _start(self) -> None:
         self.code = DIVERGENCES[self.divergence]
-        self.whitening = np.zeros((0, 0))  # applied first, under the Mahalanobis distance only
-        self.metric = METRICS.index((self.divergence, self.standardize))
+        self.whitening = np.zeros((0, 0))  # the linear map of a Mahalanobis distance, given or learned
+        self.metric_kind = METRICS.index((self.divergence, self.standardize))
         if self.precision is not None:
             self._given_whitening()
         self._index()
@@ -49,11 +52,15 @@ class Codebook(Partition):
                 )
 
     def locate(self, x: np.ndarray) -> np.ndarray:
+        if not self._plain:
+            return self._nearest(self._encode(x), self.codebook)[0]
         cells = np.empty(len(x), np.int64)
-        if self.whitening.size:
-            x = self._whiten(x)
-        nearest(x, self.origin, self.factors, self.codebook, self.code, cells, _NO_DISTANCES)
+        nearest(x, self.taming.table, self.origin, self.factors, self.codebook, self.code, cells, _NO_DISTANCES)
         return cells
+
+    @property
+    def _tames(self) -> bool:
+        return self.standardize and self.code == SQUARED_EUCLIDEAN and self.precision is None
 
     def _geometry(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         return self._encode(x), self.codebook, self.code
@@ -61,33 +68,35 @@ class Codebook(Partition):
     def _nearest(self, z: np.ndarray, codebook: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Cell and divergence of points that are already encoded."""
         cells, least = np.empty(len(z), np.int64), np.empty(len(z))
-        nearest(z, np.zeros(z.shape[1]), np.ones(z.shape[1]), codebook, self.code, cells, least)
+        nearest(z, _NO_FENCES, np.zeros(z.shape[1]), np.ones(z.shape[1]), codebook, self.code, cells, least)
         return cells, least
-
-    def _whiten(self, x: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,jk->ik", x - self.shift, self.whitening, order="C")
 
     def _encode(self, x: np.ndarray) -> np.ndarray:
         """From the user's units to those in which the divergence is measured."""
-        return ((self._whiten(x) if self.whitening.size else x) - self.origin) * self.factors
+        if self.whitening.size:  # not BLAS, whose rounding depends on the size of the batch
+            return np.einsum("ij,jk->ik", self.taming(x) - self.shift, self.whitening, order="C")
+        return (self.taming(x) - self.origin) * self.factors
 
     def _decode(self, z: np.ndarray) -> np.ndarray:
         if self.whitening.size:
-            inverse = np.linalg.pinv(self.whitening * self.deviation[:, None]) * self.deviation
-            return np.einsum("ij,jk->ik", z, inverse) + self.shift
-        moving = self.factors > 0
-        return np.where(moving, z / np.where(moving, self.factors, 1.0) + self.origin, self.shift)
+            with one_thread():
+                tamed = z @ np.linalg.pinv(self.whitening * self.deviation[:, None]) * self.deviation + self.shift
+        else:
+            moving = self.factors > 0
+            tamed = np.where(moving, z / np.where(moving, self.factors, 1.0) + self.origin, self.shift)
+        return self.taming.undo(tamed)
 
-    def _rescale(self, sample: np.ndarray, relevance: np.ndarray | None) -> None:
-        super()._rescale(sample, relevance)
+    def _rescale(self, sample: np.ndarray, guide: Guide | None) -> None:
+        super()._rescale(sample, guide)
         if self.precision is not None:
             self.whitening = self._given_whitening()
         elif self.divergence == "mahalanobis":
-            unit = self.scale / self.relevance
-            z = (sample - self.shift) * unit
+            z = (self.taming(sample) - self.shift) * self._unit
             with one_thread():
                 variances, axes = np.linalg.eigh(z.T @ z / len(z))
-            self.whitening = unit[:, None] * axes / np.sqrt(variances + 1e-6)
+            self.whitening = self._unit[:, None] * axes / np.sqrt(variances + 1e-6)
+        elif self.stretch.size and self._tames:
+            self.whitening = self.metric
         self._index()
 
     def _given_whitening(self) -> np.ndarray:
@@ -111,6 +120,7 @@ class Codebook(Partition):
                 self.origin, self.factors = self.shift, self.scale
             else:  # centring would leave the domain
                 self.factors = 1 / np.where(self.shift > 0, self.shift, 1.0)
+        self._plain = not (self.whitening.size or self.taming.table[3].any())
         self.codebook = self._inside(self._encode(self.centres).T)
 
     def _inside(self, codebook: np.ndarray) -> np.ndarray:
@@ -119,9 +129,9 @@ class Codebook(Partition):
 
     def _restore(self) -> None:
         super()._restore()
-        divergence, standardize = METRICS[self.metric % len(METRICS)]
+        divergence, standardize = METRICS[self.metric_kind % len(METRICS)]
         if (divergence, standardize) != (self.divergence, self.standardize):
             raise ValueError(f"it was learned with divergence={divergence!r} and standardize={standardize}")
-        if self.n_adaptations and len(self.whitening) != len(self.coordinates) * (self.divergence == "mahalanobis"):
+        if len(self.whitening) not in (0, len(self.coordinates)):
             raise ValueError("its Mahalanobis matrix is cut short")
         self._index()

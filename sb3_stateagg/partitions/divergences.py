@@ -75,14 +75,26 @@ def gibbs(z: np.ndarray, codebook: np.ndarray, code: int, temperature: float, ou
 
 @kernel(allocates=True)
 def nearest(
-    x: np.ndarray, shift: np.ndarray, scale: np.ndarray, codebook: np.ndarray, code: int, cells: np.ndarray, least: np.ndarray
+    x: np.ndarray,
+    fences: np.ndarray,
+    shift: np.ndarray,
+    scale: np.ndarray,
+    codebook: np.ndarray,
+    code: int,
+    cells: np.ndarray,
+    least: np.ndarray,
 ) -> None:
-    """The nearest codevector to each ``(x[i] - shift) * scale``; its divergence too, unless ``least`` is empty."""
+    """
+    The nearest codevector to each ``(x[i] - shift) * scale``; its divergence too, unless ``least`` is empty.
+
+    :param fences: lower and upper limits to which ``x`` is clipped first; empty for none
+    """
     z = np.empty((1, x.shape[1]))
     row = np.empty(codebook.shape[1])
     for i in range(len(x)):
         for j in range(x.shape[1]):
-            z[0, j] = (x[i, j] - shift[j]) * scale[j]
+            value = min(max(x[i, j], fences[0, j]), fences[1, j]) if len(fences) else x[i, j]
+            z[0, j] = (value - shift[j]) * scale[j]
         _divergences(z, 0, codebook, code, row)
         cells[i] = _argmin(row)
         if len(least):

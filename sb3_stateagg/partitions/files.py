@@ -12,6 +12,7 @@ from sb3_stateagg._utils.state import FORMAT_VERSION, State, check_version, repl
 from sb3_stateagg.partitions.base import Partition
 from sb3_stateagg.partitions.coordinates import Coordinates
 from sb3_stateagg.partitions.registry import PARTITIONS
+from sb3_stateagg.partitions.scaling import Taming
 
 
 def pack(partition: Partition) -> State:
@@ -25,6 +26,21 @@ def pack(partition: Partition) -> State:
     return {"header": np.array(json.dumps(header, default=lambda array: array.tolist())), **partition.state_dict()}
 
 
+def migrate_partition(state: State) -> State:
+    """From format 1, which had no taming and stretched only single coordinates."""
+    state = dict(state)
+    relevance, sample = state.pop("relevance"), state["sample"][: int(state["seen"])]
+    if "metric" in state:
+        state["metric_kind"] = state.pop("metric")
+    untamed = Taming.none(len(relevance)).table
+    return state | {
+        "stretch": np.diag(relevance) if (relevance != 1).any() else np.zeros((0, 0)),
+        "taming_table": untamed,
+        "known": Taming.of(sample, np.zeros(len(relevance), bool)).support if len(sample) else untamed[:2],
+        "sample_times": np.zeros(len(state["sample"]), np.int64),
+    }
+
+
 def unpack(arrays: State) -> Partition:
     """The inverse of :func:`pack`."""
     header = json.loads(str(arrays["header"]))
@@ -32,7 +48,7 @@ def unpack(arrays: State) -> Partition:
     space = header["coordinates"]
     coordinates = Coordinates(**space | {key: np.array(space[key]) for key in ("low", "high", "whole")})
     partition = PARTITIONS[header["name"]](**header["settings"]).setup(coordinates)
-    partition.load_state_dict(arrays)
+    partition.load_state_dict(migrate_partition(arrays) if header["format"] == 1 else arrays)
     return partition
 
 

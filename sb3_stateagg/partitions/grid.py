@@ -9,6 +9,7 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.partitions.base import MAX_TABLE_CELLS, NEVER, Partition
+from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.settings import integer, number, setting
 
 MAX_ENTRIES = 2**24  # cells times coordinates: the centres are kept
@@ -47,6 +48,7 @@ class GridPartition(Partition):
     high: Any = None
 
     name: ClassVar[str] = "grid"
+    structural: ClassVar[tuple[str, ...]] = ("bins", "low", "high")
     learned: ClassVar[dict[str, str]] = {
         **Partition.learned,
         "origin": "coordinates",
@@ -126,12 +128,13 @@ class GridPartition(Partition):
         if not self.coordinates.states:
             super()._gather(x)
 
-    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray | None:
+    def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray | None:
         if self.coordinates.states:
             return None
         before = copy(self)
-        self._rescale(sample, relevance)
-        low, high = np.quantile(sample, [0.001, 0.999], axis=0)
+        self._rescale(sample, guide)
+        sample = self._observed[0].clip(*self.taming.table[:2])  # equal cells do not follow need
+        low, high = np.quantile(sample, [0.002, 0.998], axis=0)
         extent = np.ptp(sample, axis=0)
         believable = (extent > MIN_COVERAGE * self._declared[1]) & (_share_outside(sample, *self._declared) <= MAX_OUTSIDE)
         declared = self._fixed | believable

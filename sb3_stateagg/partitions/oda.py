@@ -13,6 +13,7 @@ from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.divergences import KL, SQUARED_EUCLIDEAN, anneal_steps, merge_close
+from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.settings import setting
 
 # Codevectors merge when closer than this share of the temperature. It has to exceed their noise, so it is small
@@ -65,11 +66,11 @@ class ODAPartition(Codebook):
     def statistics(self) -> dict[str, float]:
         return {**super().statistics(), "temperature": self.temperature}
 
-    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray:
+    def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray:
         before = copy(self)
         if self.n_cells == 1:
             self.centres = sample.mean(axis=0, keepdims=True)
-        self._rescale(sample, relevance)
+        self._rescale(sample, guide)
         codebook, mass, slots = self._anneal(self._encode(sample), limit)
 
         # Newcomers take the slots of codevectors that were dropped. A slot that nobody takes keeps its old centre.

@@ -24,6 +24,7 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import inlined, kernel
 from sb3_stateagg.partitions.base import MAX_TABLE_CELLS, NEVER, Partition
+from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.settings import setting
 
 
@@ -140,6 +141,7 @@ class PASAPartition(Partition):
     recount: bool = setting(True)
 
     name: ClassVar[str] = "pasa"
+    structural: ClassVar[tuple[str, ...]] = ("base_cells", "recount")
     learned: ClassVar[dict[str, str]] = {
         **Partition.learned,
         "splits": "splits",
@@ -197,7 +199,7 @@ class PASAPartition(Partition):
             if self.recount:
                 super()._gather(x, int(1 / self.step_size))
 
-    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray | None:
+    def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray | None:
         visits = self.counts[self.slots]
         below = np.zeros(len(visits) + 1)
         visits.cumsum(out=below[1:])

@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.divergences import kohonen_steps
+from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.settings import setting
 
 DRAWS_PER_CODEVECTOR = 40
@@ -27,14 +28,14 @@ class SOMPartition(Codebook):
 
     name: ClassVar[str] = "som"
 
-    def _adapt(self, sample: np.ndarray, limit: int, relevance: np.ndarray | None) -> np.ndarray:
+    def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray:
         rng = self._rng()
         parents = np.arange(self.n_cells)
         if self.n_cells < self.max_cells:
             added = sample[rng.choice(len(sample), self.max_cells - self.n_cells, replace=len(sample) < self.max_cells)]
             parents = np.r_[parents, self.locate(added)]
             self.centres = np.vstack([self.centres if self.n_adaptations else sample[:1], added])
-        self._rescale(sample, relevance)
+        self._rescale(sample, guide)
 
         draws = DRAWS_PER_CODEVECTOR * self.n_cells
         age, fade = self.n_adaptations + 1, np.linspace(1.0, 0.1, draws)

@@ -1,10 +1,10 @@
 """Estimators learn action values on a partition's cells."""
 
-from sb3_stateagg.values.actions import ActionSet
+from sb3_stateagg.values.actions import ActionSet, Choice
 from sb3_stateagg.values.base import Estimator, Task
 from sb3_stateagg.values.fitted import Fitted, FittedTable
 from sb3_stateagg.values.fitted_gp import FittedGP
-from sb3_stateagg.values.gp import Smoothed
+from sb3_stateagg.values.functions import Expansion, Function, Table
 from sb3_stateagg.values.memory import Memory, Transitions
 from sb3_stateagg.values.online import TDGP, TDTable
 
@@ -14,13 +14,16 @@ __all__ = [
     "ESTIMATORS",
     "TDGP",
     "ActionSet",
+    "Choice",
     "Estimator",
+    "Expansion",
     "Fitted",
     "FittedGP",
     "FittedTable",
+    "Function",
     "Memory",
-    "Smoothed",
     "TDTable",
+    "Table",
     "Task",
     "Transitions",
 ]

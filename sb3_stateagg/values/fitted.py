@@ -1,29 +1,53 @@
 """Estimators that remember transitions and refit on them, and the table among them."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from sb3_stateagg._utils.state import all_or_nothing
+from sb3_stateagg._utils.knobs import X
+from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.settings import setting
-from sb3_stateagg.values.base import Estimator, share_out
+from sb3_stateagg.values.base import Estimator
+from sb3_stateagg.values.functions import Function, Table
+from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.memory import Memory, Transitions
-from sb3_stateagg.values.targets import lambda_returns
+from sb3_stateagg.values.rewards import without_glitches
+from sb3_stateagg.values.targets import Backup, Targets
 
 MAX_REFITS_PER_MEMORY = 50  # bounds the cost of refits per transition, however large the memory
-FADE = 2.0  # inherited evidence shrinks by exp(-FADE) once as many new transitions have come
+RECENT = 2000  # transitions on whose states the temperatures are set
+
+
+class Batch(NamedTuple):
+    """The data of one refit."""
+
+    data: Transitions
+    weights: np.ndarray
+    loose: np.ndarray  #: next states from which no remembered transition starts
+    #: Batches of one edition begin with the same rows and weights, so work on those can be kept.
+    edition: tuple
+
+
+class Solver(Protocol):
+    """Fits a function to a batch. It lives for one refit."""
+
+    def predict(self) -> tuple[np.ndarray, np.ndarray]:
+        """Base values and scores of the batch's states, then of its loose ones."""
+
+    def fit(self, backup: Backup) -> None:
+        """Fit a target for each transition."""
+
+    def function(self) -> Function:
+        """The result."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Fitted(Estimator):
     """
     Fitted Q-iteration: compute targets for all remembered transitions, fit them, and repeat.
-
-    A model that is loaded without its memory *inherits* its values: they count for as many transitions as
-    they were fitted to, and give way as new ones come.
 
     :param sweeps: rounds of targets and fitting in one refit
     :param trace: lambda of the lambda-returns
@@ -36,80 +60,60 @@ class Fitted(Estimator):
     stale_trace: float = setting(0.0, 0.0, 1.0)
 
     online: ClassVar[bool] = False
-    learned: ClassVar[dict[str, str]] = {**Estimator.learned, "value_range": "two", "seen": "", "until_due": "", "epsilon": ""}
+    learned: ClassVar[dict[str, str]] = {**Estimator.learned, "seen": "", "until_due": ""}
 
     def _start(self) -> None:
-        super()._start()
-        self.value_range = np.array([np.inf, -np.inf])
         self.seen = 0
-        self.epsilon = 0.0
         self.until_due = min(self.task.train_freq, 100)
         self.remember(Memory(self.task.buffer_size))
 
-    def remember(self, memory: Memory, fitted_to_it: bool = False) -> None:
-        """Use ``memory`` from now on. The present values are inherited, but for the share that was fitted to it."""
-        self.memory = memory
-        self._inherited = self.visits * max(1 - fitted_to_it * len(memory) / max(self.visits.sum(), 1.0), 0.0)
-        self._inherited_at = self.seen, self._inherited.sum()
-        self._inherit()
-        self._indexed: tuple[int, int] | None = None  # the memory's thinnings and size when it was last indexed
+    def remember(self, memory: Memory) -> None:
+        """Use ``memory`` from now on. If it lacks most of what the function was fitted to, the values are inherited."""
+        lacking = len(memory) < min(self.function.visits.sum(), memory.capacity) / 2
+        size = len(self.partition.coordinates) - self.actions.embedding.shape[1]
+        self.memory, self.inheritance = memory, Inheritance.of(self.function, size, self.seen) if lacking else None
 
-    def update(self, block: Transitions, learning_rate: float, epsilon: float) -> None:
+    def update(self, block: Transitions, learning_rate: float) -> None:
         n = len(block.action)
         self.memory.add(block)
-        self.epsilon = epsilon
         self.seen += n
         self.until_due -= n
 
     def repartition(self, parents: np.ndarray) -> None:
-        super().repartition(parents)
-        self._inherited = share_out(self._inherited, parents)
-        self._carry_over(parents)
-        self._indexed = None
-        self.refit()
+        self.function = self._refitted(self.function.remap(self.partition, parents))
 
     def refit(self) -> None:
-        if not len(self.memory):
-            return
-        # The index is written in place, so it counts as stale until this refit is complete.
-        indexed, self._indexed = self._indexed, None
         with all_or_nothing(self), one_thread():
-            data, n = self.memory.transitions, len(self.memory)
-            start = indexed[1] if indexed and indexed[0] == self.memory.n_thinnings else 0
-            self._index(data, start)
-            since, total = self._inherited_at
-            inherited = self._inherited * np.exp(-FADE * (self.seen - since) / max(total, 1.0))
-            counts = np.bincount(self._entries, minlength=self.values.size).reshape(self.values.shape)
-            self.visits = inherited + counts
-            self._widen_range(data.rows(slice(start, None)))
+            self.function = self._refitted(self.function)
 
-            successor, loose = self.memory.successors()
-            self._prepare(data.next_obs[loose], inherited)
-            low, high = self.value_range
-            returns, masks = np.empty(n), self.next_masks(data)
-            for _ in range(self.sweeps):
-                loss = lambda_returns(
-                    self._remembered_q(),
-                    successor,
-                    data.action,
-                    data.reward,
-                    data.next_action,
-                    masks,
-                    data.probability,
-                    self.task.gamma,
-                    self.epsilon,
-                    self.trace,
-                    self.stale_trace,
-                    low,
-                    high,
-                    returns,
-                )
-                self._fit(returns)
-            self._finish()
-            self.loss = loss / n
-            self.n_updates += self.sweeps
-            self.until_due = max(min(self._interval(), self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
-            self._indexed = self.memory.n_thinnings, n
+    def _refitted(self, function: Function) -> Function:
+        if not len(self.memory):
+            return function
+        batch, successor = self._batch()
+        solver = self._solver(function, batch)
+        targets = Targets(batch.data, successor, self.task, function, self.trace, self.stale_trace)
+        for _ in range(self.sweeps):
+            backup = targets(*solver.predict())
+            solver.fit(backup)
+        function = self._conclude(function, solver.function(), batch, backup)
+
+        recent = batch.data.rows(slice(-RECENT, None, 8))
+        temperatures = self.actions.temperatures(function.scores(np.ascontiguousarray(recent.next_obs)), recent.next_mask.copy())
+        function = replace(function, temperatures=temperatures)
+        self.loss = float(np.square(backup.error).mean())
+        self.n_updates += self.sweeps
+        self.until_due = max(min(self._interval(), self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
+        return replace(function, softness=X.get("softness", 1.0) * function.temperature(X.get("softrate", 0.2)))
+
+    def _batch(self) -> tuple[Batch, np.ndarray]:
+        """The inherited evidence, then the memory; and where each row's next state is."""
+        data = self.memory.transitions
+        data, weights = data._replace(reward=without_glitches(data, self.partition)), np.ones(len(self.memory))
+        share = self.inheritance.share(self.seen) if self.inheritance else 0.0
+        if self.inheritance and share:
+            data, weights = self.inheritance.rows.before(data), np.r_[share * self.inheritance.weights, weights]
+        successor, loose = data.successors()
+        return Batch(data, weights, data.next_obs[loose], (self.memory, self.memory.n_thinnings, share)), successor
 
     def _interval(self) -> int:
         return self.task.train_freq
@@ -119,46 +123,43 @@ class Fitted(Estimator):
         """The number of transitions that sets the pace: all so far, until the memory has long been full."""
         return min(self.seen, 2 * self.memory.capacity)
 
-    def _index(self, data: Transitions, start: int) -> None:
-        """Derive what sweeps need from the rows from ``start`` on; earlier ones are done."""
-        actions, action = self.actions, data.action[start:]
-        cells = self.partition.locate(actions.taken(data.obs[start:], action))
-        entries = cells * actions.n_columns + actions.column(action)  # into values.flat
-        self._entries: np.ndarray = np.r_[self._entries[:start], entries] if start else entries
-
-    def _widen_range(self, data: Transitions) -> None:
-        """A value is a weighted mean of last rewards and of other rewards repeated for ever."""
-        gamma = self.task.gamma
-        forever = data.reward[~data.terminated] / max(1 - gamma, 1e-12)
-        ends = np.r_[forever, data.reward[data.terminated], 0.0]
-        self.value_range = np.array([ends.min(initial=self.value_range[0]), ends.max(initial=self.value_range[1])])
-
-    def _restore(self) -> None:
-        super()._restore()
-        self.remember(self.memory)
+    def _restore_from(self, state: State) -> None:
+        super()._restore_from(state)
+        self.remember(Memory(self.task.buffer_size))
 
     @abstractmethod
-    def _inherit(self) -> None:
-        """Take the present function as the one that inherited evidence speaks for."""
+    def _solver(self, function: Function, batch: Batch) -> Solver:
+        """A solver that starts from what is known."""
 
-    @abstractmethod
-    def _carry_over(self, parents: np.ndarray) -> None:
-        """Express the present and the inherited function on the new cells."""
+    def _conclude(self, before: Function, fitted: Function, batch: Batch, backup: Backup) -> Function:
+        """The function to act on after a refit."""
+        return fitted
 
-    @abstractmethod
-    def _prepare(self, loose_ends: np.ndarray, inherited: np.ndarray) -> None:
-        """Do what all sweeps of a refit share."""
 
-    @abstractmethod
-    def _remembered_q(self) -> np.ndarray:
-        """Action values of the remembered states, then of the loose ends."""
+class TableSolver:
+    """The mean target of each cell and action. An action that was never tried there has the value ``untried``."""
 
-    @abstractmethod
-    def _fit(self, returns: np.ndarray) -> None:
-        """Fit a target for each remembered transition."""
+    def __init__(self, table: Table, batch: Batch, untried: float, start: float) -> None:
+        data, actions = batch.data, table.actions
+        self.table, self.weights = table, batch.weights
+        self.cells = table.partition.locate(actions.points(np.vstack([data.obs, batch.loose])))
+        self.entries = self.cells[np.arange(len(data.action)) * actions.n_points + data.action // actions.n_columns]
+        self.entries = self.entries * actions.n_columns + actions.column(data.action)  # into values.flat
+        self.visits = np.bincount(self.entries, self.weights, table.values.size).reshape(table.values.shape)
+        self.values = np.where(self.visits > 0, np.where(table.visits > 0, table.values, start), untried)
+        if X.get("keepuntried", 1):
+            self.values = np.where((self.visits == 0) & (table.visits > 0), table.values, self.values)
 
-    def _finish(self) -> None:
-        """Conclude a refit."""
+    def predict(self) -> tuple[np.ndarray, np.ndarray]:
+        scores = self.values.take(self.cells, axis=0).reshape(-1, self.table.actions.width)
+        return np.zeros(len(scores)), scores
+
+    def fit(self, backup: Backup) -> None:
+        totals = np.bincount(self.entries, self.weights * backup.returns, self.values.size).reshape(self.values.shape)
+        np.divide(totals, self.visits, out=self.values, where=self.visits > 0)
+
+    def function(self) -> Table:
+        return replace(self.table, values=self.values, visits=self.visits)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -167,20 +168,11 @@ class FittedTable(Fitted):
 
     name: ClassVar[str] = "fitted_table"
 
-    def _inherit(self) -> None:
-        self._prior = self.values
-
-    def _carry_over(self, parents: np.ndarray) -> None:
-        self._prior = self._prior[parents]
-
-    def _prepare(self, loose_ends: np.ndarray, inherited: np.ndarray) -> None:
-        remembered = self.cells(self.memory.transitions.obs) if self.actions.joint else self._entries // self.actions.n
-        self._cells = np.r_[remembered, self.cells(loose_ends)]
-        self._prior_total = inherited * self._prior
-
-    def _remembered_q(self) -> np.ndarray:
-        return self.values.take(self._cells, axis=0).reshape(-1, self.actions.n)
-
-    def _fit(self, returns: np.ndarray) -> None:
-        totals = np.bincount(self._entries, returns, self.values.size).reshape(self.values.shape) + self._prior_total
-        self.values = np.divide(totals, self.visits, out=self.values.copy(), where=self.visits > 1e-9)
+    def _solver(self, function: Function, batch: Batch) -> Solver:
+        assert isinstance(function, Table)
+        data = self.memory.transitions
+        if data.terminated.any():
+            return TableSolver(function, batch, 0.0, 0.0)
+        # Where nothing terminates, 0 is no special value: an offset of the rewards must change no action.
+        rewards, horizon = batch.data.reward[-len(data.reward) :], 1 / max(1 - self.task.gamma, 1e-3)
+        return TableSolver(function, batch, horizon * rewards.max(), horizon * rewards.mean())

@@ -1,202 +1,204 @@
 """A sparse Gaussian process with the cells' centres as inducing points, refitted on remembered transitions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy.linalg import blas
 
-from sb3_stateagg._utils import compiled
+from sb3_stateagg._utils.knobs import X
+from sb3_stateagg._utils.state import State
+from sb3_stateagg._utils.threads import one_thread
+from sb3_stateagg.partitions import Guide
 from sb3_stateagg.settings import setting
-from sb3_stateagg.values.fitted import Fitted
-from sb3_stateagg.values.gp import CHUNK, Smoothed, lower_inverse
-from sb3_stateagg.values.memory import Transitions
-from sb3_stateagg.values.ridge import SharedRidge
+from sb3_stateagg.values import effects
+from sb3_stateagg.values.algebra import cholesky, solve
+from sb3_stateagg.values.basis import Basis
+from sb3_stateagg.values.design import COARSE, Design, Modes, Ridge
+from sb3_stateagg.values.fitted import Batch, Fitted, Solver
+from sb3_stateagg.values.functions import Expansion, Function, shaped
+from sb3_stateagg.values.guidance import draw_by_need, need_of, slopes_of
+from sb3_stateagg.values.targets import Backup
 
-JITTER = 1e-6
 MAX_CACHED_FEATURES = 2**30  # 4 GiB
-RELEVANCE_POINTS = 512
-MIN_RELEVANCE_CELLS = 8
-MIN_RELEVANCE = 0.1
+MIN_GUIDED_CELLS = 16
+POINTS_PER_CELL = 16
 
 
-@compiled.kernel(reorder=True)
-def _project(features: np.ndarray, weights: np.ndarray, offset: float, unit: float, out: np.ndarray) -> None:
-    """``out = offset + unit * features @ weights.T``. BLAS is slow on so few columns."""
-    for i in range(len(features)):
-        for c in range(len(weights)):
-            total = np.float32(0.0)
-            for k in range(features.shape[1]):
-                total += features[i, k] * weights[c, k]
-            out[i, c] = offset + unit * total
+class KernelSolver:
+    """Ridge regression on the modes, with the effects of actions as the prior mean of the scores."""
 
+    def __init__(self, settings: "FittedGP", start: Expansion, design: Design, batch: Batch) -> None:
+        data, actions = batch.data, design.actions
+        self.start, self.design, self.batch, self.gamma = start, design, batch, settings.task.gamma
+        self.weights, self.offset = start.weights @ design.modes.to_modes, start.offset
+        self.loose = design.modes(actions.points(batch.loose))
+        self.rows = np.arange(len(data.action)) * actions.n_points + (data.action if actions.joint else 0)
+        self.terms = actions.terms(actions.column(data.action))
+        # The second term keeps rounding in the sums of many features from breaking the factorisation.
+        noise = settings.noise * settings.noisiness
+        penalty = noise + 2e-6 * design.gram[0, 0] * X.get("round", 0.5) / design.modes.size * 4
+        self.ridge = Ridge(design, penalty, noise / settings.action_variance + penalty)
+        self.effects = None
+        if settings.uses_effects and not data.terminated.all():
+            self.effects = effects.Effects(design, data, penalty + 1e-7 * design.gram[0, 0], np.random.default_rng(settings.seen))
+            self.smoother = cholesky(design.gram, penalty)
+        self.prior: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self.trust = 0.0
 
-@compiled.kernel(reorder=True)
-def _accumulate(features: np.ndarray, rows: np.ndarray, columns: np.ndarray, targets: np.ndarray, totals: np.ndarray) -> None:
-    """``totals[columns[i]] += targets[i] * features[rows[i]]``."""
-    for i in range(len(targets)):
-        total, row, target = totals[columns[i]], features[rows[i]], targets[i]
-        for k in range(len(row)):
-            total[k] += target * row[k]
+    def predict(self) -> tuple[np.ndarray, np.ndarray]:
+        actions = self.design.actions
+        if actions.joint:
+            scores = self.design.project(self.weights.sum(axis=0, keepdims=True), self.loose).reshape(-1, actions.width)
+            return np.full(len(scores), self.offset), scores
+        out = self.design.project(self.weights, self.loose)
+        return self.offset + out[:, 0], np.ascontiguousarray(out[:, 1:])
 
+    def fit(self, backup: Backup) -> None:
+        design, weights, size = self.design, self.batch.weights, self.design.modes.size
+        self.offset = float(weights @ backup.returns / weights.sum())
+        targets = backup.returns - self.offset
+        totals, prior = design.totals(self.rows, *self.terms, weights * targets), 0.0
+        if self.effects is not None:
+            if self.prior is None or X.get("every"):
+                scores = self.effects.scores(solve(self.smoother, totals[:size]), self.gamma)
+                claimed = design.actions.part(design.project(scores), self.batch.data.action)
+                self.prior = scores, claimed, design.totals(self.rows, *self.terms, weights * claimed)
+            scores, claimed, claimed_totals = self.prior
+            # Trust the prior as far as its claims predict what the state alone leaves unexplained.
+            by_state = solve(self.smoother, claimed_totals[:size])
+            agreement = (weights * claimed) @ targets - by_state @ totals[:size]
+            surprise = (weights * claimed) @ claimed - by_state @ claimed_totals[:size]
+            self.trust = float(np.clip(agreement / surprise, 0, X.get("maxtrust", 1))) if surprise > 0 else 0.0
+            totals, prior = totals - self.trust * claimed_totals, self.trust * scores
+        base, own = self.ridge.solve(totals[:, None])
+        self.weights = np.zeros_like(self.weights)
+        self.weights[0], self.weights[1:, : design.n_coarse] = base[:, 0], own.reshape(-1, design.n_coarse)
+        self.weights[1:] += prior
+        X["_trust"] = self.trust
 
-@compiled.kernel(reorder=True)
-def _swap_each_coordinate(z: np.ndarray, centres: np.ndarray, spans: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """``out[j, i]``: how the values at ``z[i]`` change when its coordinate j is another point's. ``spans`` is 1 + r^2."""
-    for i in range(len(z)):
-        for j in range(len(centres)):
-            own, other = z[i, j], z[(i + len(z) // 2) % len(z), j]
-            for c in range(len(weights)):
-                total = 0.0
-                for k in range(centres.shape[1]):
-                    added = (other - own) * (other + own - 2 * centres[j, k])
-                    total -= weights[c, k] * added / (spans[i, k] * (spans[i, k] + added))
-                out[j, i, c] = total
+    def function(self) -> Expansion:
+        weights, visits = self.weights @ self.design.modes.from_modes, self.design.visits
+        if self.design.actions.joint:  # the one column of scores is the whole value
+            weights = np.array([np.zeros(weights.shape[1]), weights.sum(axis=0)])
+        centre_noise = self.start.noise / np.maximum(visits, 1e-6) + 1e-6  # a centre's value is the mean of its cell's targets
+        return replace(self.start, weights=weights, offset=self.offset, visits=visits[:, None].copy(), centre_noise=centre_noise)
 
 
 @dataclass(eq=False, kw_only=True)
-class FittedGP(Fitted, Smoothed):
+class FittedGP(Fitted):
     """
+    :param length_scale: multiplies the width of every kernel
+    :param noise: the variance of a return about its value, relative to the prior variance: the ridge penalty
     :param action_variance: the prior variance of what an action's value does not share with the others'
-    :param learn_relevance: stretch each coordinate by how much the values depend on it
+    :param learn_relevance: stretch space along the directions in which the values change
     :param averaging: act on a moving average of the fits, over this share of the transitions so far
     """
 
-    stale_trace: float = setting(0.8, 0.0, 1.0)
-    action_variance: float = setting(0.01, 1e-6, 1e3)
+    sweeps: int = setting(4, 1, 1000)
+    trace: float = setting(0.75, 0.0, 1.0)
+    stale_trace: float = setting(0.75, 0.0, 1.0)
+    length_scale: float = setting(1.0, 1e-3, 1e3)
+    noise: float = setting(0.03, 1e-4, 1e4)
+    action_variance: float = setting(0.003, 1e-6, 1e3)
     learn_relevance: bool = setting(True)
     averaging: float = setting(0.1, 0.0, 1.0)
 
     name: ClassVar[str] = "fitted_gp"
-    learned: ClassVar[dict[str, str]] = {**Fitted.learned, **Smoothed.learned, "fitted_at": ""}
+    factored: ClassVar[bool] = True
+    learned: ClassVar[dict[str, str]] = {**Fitted.learned, "fitted_at": "", "unexplained": ""}
 
     def _start(self) -> None:
+        self._require_distances()
         cells, actions = self.partition.max_cells, self.actions
-        slopes = np.zeros((1, 0)) if actions.joint else actions.positions
-        self._shared = np.c_[np.ones(actions.n_columns), np.sqrt(self.action_variance) * slopes]
-        self.fitted_at = 0
-        super()._start()
-        self._require_room(max(actions.n_columns, self._shared.shape[1] ** 2) * cells**2, "Gram matrices")
+        self._require_room(actions.n_columns * cells * min(cells, COARSE), "Gram matrices")
         features = self.task.buffer_size * actions.n_points * cells
         self._require_room(features, f"features at buffer_size={self.task.buffer_size:,}", MAX_CACHED_FEATURES)
-        self._features = np.empty((0, 0), np.float32)
+        self.function = Expansion.zero(self.partition, actions, Basis.of(self.partition, self.length_scale, True), self.noise)
+        self.latest = self.function  # the last fit, of which ``function`` is the moving average
+        self.fitted_at = 0
+        self.unexplained = 0.0
+        self._modes: Modes | None = None
+        self._design: Design | None = None
+        self._need: tuple[np.ndarray, Backup] | None = None
+        super()._start()
 
-    def relevance(self) -> np.ndarray | None:
-        """
-        How much Q, and the gaps between actions, change when a coordinate is swapped for another point's.
+    @property
+    def noisiness(self) -> float:
+        return float(np.clip((self.unexplained / 0.003) ** X.get("noisy", 0), 1, 30))
 
-        A swap also shows the effect of a switch such as a contact sensor, whose slope is zero wherever it is seen.
-        The result is the root of that change, scaled to a mean square of 1.
-        """
-        basis, moving = self.basis, self.partition.deviation > 0
-        if not self.learn_relevance or len(basis) < MIN_RELEVANCE_CELLS or not moving.any():
+    @property
+    def uses_effects(self) -> bool:
+        """Whether the effects of actions can serve as a prior."""
+        return not self.actions.joint and 1 < self.actions.width <= effects.MAX_WIDTH and X.get("effects", True)
+
+    def guide(self) -> Guide | None:
+        if self._need is None and self.n_updates:
+            self.refit()  # as after loading
+        if self._need is None:
             return None
-        points = self.partition.sample[: self.partition.seen]
-        points = np.ascontiguousarray(points[:: max(len(points) // RELEVANCE_POINTS, 1)])
-        changes = np.empty((points.shape[1], len(points), len(self.weights)))
-        z, weights = (points - basis.shift) * basis.scale, self.weights / (np.abs(self.weights).max() or 1.0)
-        _swap_each_coordinate(z, basis.centres, 1 / basis.features(points), weights, changes)
-        importance = np.zeros(len(moving))
-        for part in (changes, changes - changes.mean(axis=2, keepdims=True)):
-            size = np.sqrt(np.square(part).mean(axis=(1, 2)))
-            importance += size / (size.sum() or 1.0)
-        if not importance.any():
-            return None
-        return np.where(moving, np.maximum(np.sqrt(importance / importance[moving].mean()), MIN_RELEVANCE), 1.0)
+        rng, (states, backup) = np.random.default_rng(self.seen), self._need
+        data, size = self.memory.transitions, POINTS_PER_CELL * min(self.partition.max_cells, self.seen // 20 + 1)
+        points = self.actions.taken(data.obs, data.action)
+        sample = draw_by_need(points, states, need_of(backup), min(max(size, 1024), len(points)), rng)
+        self._sample = sample
+        if not self.learn_relevance or len(self.latest.basis) < MIN_GUIDED_CELLS:
+            return Guide(sample)
+        with one_thread():
+            return Guide(sample, slopes_of(self.latest, sample))
+
+    def repartition(self, parents: np.ndarray) -> None:
+        """Fit each function's old values with the new kernels, and refit."""
+        acting, latest, partition = self.function, self.latest, self.partition
+        assert isinstance(acting, Expansion)
+        basis = Basis.of(partition, self.length_scale, X.get("local", True))
+        self._modes = modes = Modes(basis, np.vstack([getattr(self, "_sample", partition.sample[: partition.seen]), basis.points]))
+        weights = np.split(modes.express(acting.basis.combine(modes.x, np.vstack([acting.weights, latest.weights]))), 2)
+        self.latest, self._design = latest.rebased(partition, parents, basis, weights[1]), None
+        self.function = self._refitted(acting.rebased(partition, parents, basis, weights[0]))
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"latest_weights": self.latest.weights.copy(), "latest_offset": np.array(self.latest.offset)}
+
+    def _restore_from(self, state: State) -> None:
+        super()._restore_from(state)
+        assert isinstance(self.function, Expansion)
+        weights = shaped(state, "latest_weights", *self.function.weights.shape)
+        self.latest = replace(self.function, weights=weights, offset=float(shaped(state, "latest_offset")))
+        self._modes = self._design = self._need = None
 
     def _interval(self) -> int:
         """A factorisation costs cells cubed. Spacing them out keeps the cost per step linear in the cells."""
-        return max(self.task.train_freq, len(self.basis) ** 2 // 500)
+        return max(self.task.train_freq, self.partition.n_cells**2 // 500)
 
-    def _centre_noise(self) -> np.ndarray:
-        """A centre's value is the mean of its cell's targets."""
-        return self.noise / np.maximum(self.visits.sum(axis=1), 1e-6) + JITTER
+    def _solver(self, function: Function, batch: Batch) -> Solver:
+        data, actions, start = batch.data, self.actions, self.latest
+        if not self.n_updates and not data.terminated.any():  # so that an offset of the rewards changes no action
+            start = replace(start, offset=data.reward.mean() / max(1 - self.task.gamma, 1e-3))
+        if self._modes is None:
+            points = actions.taken(data.obs, data.action)
+            self._modes = Modes(start.basis, np.vstack([points[:: len(points) // 4096 + 1], start.basis.points]))
+        # A design is written in place, so it is ours again only once it is complete.
+        design, self._design = self._design, None
+        if design is None or design.edition != batch.edition or design.n != self._indexed:
+            capacity = self.task.buffer_size + len(data.action) - len(self.memory)
+            design = Design(self._modes, actions, capacity, batch.edition)
+            live = ~data.terminated
+            self._usual_reward = data.reward[live].mean() if live.any() else 0.0
+            self._reward_unit = (data.reward[live].std() if live.any() else 0.0) or 1.0
+        new, weights, outcomes = data.rows(slice(design.n, None)), batch.weights[design.n :], None
+        if self.uses_effects:
+            place = start.basis.place
+            outcomes = np.c_[place(new.next_obs) - place(new.obs), ~new.terminated * (new.reward - self._usual_reward)]
+        design.extend(new.obs, new.action, weights, outcomes)
+        design.visits += np.bincount(self.partition.locate(actions.taken(new.obs, new.action)), weights, len(design.visits))
+        self._design, self._indexed = design, design.n
+        return KernelSolver(self, start, design, batch)
 
-    def _inherit(self) -> None:
-        self._prior = self.weights if self._inherited.any() else None
-        self._latest = self.weights, self.offset
-
-    def _rebase(self) -> None:
-        super()._rebase()
-        self._kernel: tuple[np.ndarray, np.ndarray] | None = None
-
-    def _kernel_and_inverse(self) -> tuple[np.ndarray, np.ndarray]:
-        if self._kernel is None:
-            kernel = self.basis.covariance(JITTER).T
-            self._kernel = kernel, lower_inverse(kernel.copy(order="F"))
-        return self._kernel
-
-    def _carry_over(self, parents: np.ndarray) -> None:
-        """Interpolate each function's old values at the new centres."""
-        old = self.basis.features(np.ascontiguousarray(self.partition.centres))
-        self._rebase()
-
-        def moved(weights: np.ndarray) -> np.ndarray:
-            return blas.dsymm(1.0, self._kernel_and_inverse()[1], old @ weights.T, lower=True).T
-
-        self.weights, self._latest = moved(self.weights), (moved(self._latest[0]), self._latest[1])
-        self._prior = None if self._prior is None else moved(self._prior)
-
-    def _index(self, data: Transitions, start: int) -> None:
-        super()._index(data, start)
-        actions, size, n = self.actions, len(self.basis), len(data.action)
-        if not start:
-            self._grams = [np.zeros((size, size), order="F") for _ in range(actions.n_columns)]
-        if self._features.shape[1] != size or len(self._features) < n * actions.n_points:
-            kept = self._features[: start * actions.n_points]
-            self._features = np.empty((max(n, self.task.buffer_size) * actions.n_points, size), np.float32)
-            self._features[: len(kept)] = kept.reshape(-1, size)
-        self._columns = actions.column(data.action)
-        self._rows = np.arange(n) * actions.n_points + data.action // actions.n_columns
-        for column, gram in enumerate(self._grams):
-            fresh = start + np.flatnonzero(self._columns[start:] == column)
-            for first in range(0, len(fresh), CHUNK):
-                chunk = fresh[first : first + CHUNK]
-                features = self.basis.features(actions.points(data.obs[chunk]))
-                self._features.reshape(-1, actions.n_points, size)[chunk] = features.reshape(len(chunk), -1, size)
-                if actions.joint:
-                    features = features[np.arange(len(chunk)) * actions.n + data.action[chunk]]
-                blas.dsyrk(1.0, features.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
-
-    def _prepare(self, loose_ends: np.ndarray, inherited: np.ndarray) -> None:
-        self._loose_ends = self.actions.points(loose_ends)
-        kernel, kernel_inverse = self._kernel_and_inverse()
-        grams = self._grams
-        if self._prior is not None:
-            # Inherited evidence: observations at the centres that agree with the prior function.
-            self._prior_totals = np.array([blas.dsymv(1.0, g, w, lower=True) for g, w in zip(grams, self._prior, strict=True)])
-            grams = [
-                blas.dsyrk(1.0, kernel * np.sqrt(counts), beta=1.0, c=gram, lower=True)
-                for gram, counts in zip(grams, inherited.T, strict=True)
-            ]
-        self._ridge = SharedRidge(grams, kernel, kernel_inverse, self._shared, self.action_variance, self.noise)
-
-    def _remembered_q(self) -> np.ndarray:
-        weights, offset = self._latest
-        rows = len(self._rows) * self.actions.n_points
-        q = np.empty((rows + len(self._loose_ends), len(weights)))
-        unit = np.abs(weights).max() or 1.0
-        _project(self._features[:rows], (weights / unit).astype(np.float32), offset, unit, q)
-        q[rows:] = offset + self.at_points(self._loose_ends, weights)
-        return q.reshape(-1, self.actions.n)
-
-    def _fit(self, returns: np.ndarray) -> None:
-        offset = float(returns.mean()) if self._prior is None else self._latest[1]
-        totals = np.zeros_like(self.weights)
-        _accumulate(self._features, self._rows, self._columns, returns - offset, totals)
-        if self._prior is None:
-            self._latest = self._ridge.solve(totals), offset
-        else:
-            self._latest = self._prior + self._ridge.solve(totals - self._prior_totals), offset
-
-    def _finish(self) -> None:
-        weights, offset = self._latest
+    def _conclude(self, before: Function, fitted: Function, batch: Batch, backup: Backup) -> Function:
+        assert isinstance(before, Expansion) and isinstance(fitted, Expansion)
         share = min((self.seen - self.fitted_at) / (self.averaging * self._bulk), 1.0) if self.averaging else 1.0
-        self.weights, self.offset = (
-            self.weights + share * (weights - self.weights),
-            self.offset + share * (offset - self.offset),
-        )
-        self.fitted_at = self.seen
-        self.values = self.offset + self.at_points(self.basis.points, self.weights)
-        self._cached_inverse = None
-        del self._ridge
+        self.latest, self.fitted_at = fitted, self.seen
+        self._need = self.actions.taken(batch.data.obs, batch.data.action), backup
+        self.unexplained = float(backup.error.var() / (backup.returns.var() or 1.0))
+        weights, offset = (old + share * (new - old) for old, new in ((before.weights, fitted.weights), (before.offset, fitted.offset)))
+        return replace(fitted, weights=weights, offset=offset)

@@ -4,21 +4,39 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_stateagg._utils.compiled import kernel
+from sb3_stateagg._utils.state import State
+from sb3_stateagg.values.actions import ActionSet
+
+NO_ACTION = -2
 RUN = 256  # rows are kept or forgotten in runs this long, so that multi-step returns survive
+
+
+@kernel()
+def _link(obs: np.ndarray, next_obs: np.ndarray, follow: np.ndarray, terminated: np.ndarray, successor: np.ndarray) -> None:
+    loose = len(obs)
+    for i in range(len(obs)):
+        row = i + follow[i]
+        linked = i < row < len(obs)
+        for j in range(obs.shape[1]):
+            linked = linked and obs[row, j] == next_obs[i, j]  # they differ after a reset, or a forgotten run
+        successor[i] = -1 if terminated[i] else row if linked else loose
+        loose += successor[i] == loose
 
 
 class Transitions(NamedTuple):
     """Transitions in the order they happened, one per row. The caller vouches for ranges and finiteness."""
 
     obs: np.ndarray  #: float64 (n, coordinates)
-    action: np.ndarray  #: int64
+    action: np.ndarray  #: int64 (n,) from a list of actions; otherwise float64 (n, factors)
     reward: np.ndarray  #: float64
     next_obs: np.ndarray  #: the true successor, also when the episode ended
     terminated: np.ndarray  #: bool: nothing follows. A time limit does not count.
     follow: np.ndarray  #: int64: rows until the same episode's next transition, or 0 if it ended
-    next_action: np.ndarray  #: int64: the action taken next (SARSA), or -1 for the best one
-    next_mask: np.ndarray  #: bool (n, actions): what is allowed next, all False if unknown; (n, 0) if everything is
+    next_action: np.ndarray  #: like ``action``: the one taken next (SARSA), or ``NO_ACTION``
+    next_mask: np.ndarray  #: bool (n, scores): what is allowed next; (n, 0) if everything is
     probability: np.ndarray  #: float64: the chance with which ``action`` was chosen
+    greedy: np.ndarray  #: float64: 1 if it was the best action then, and less the more value it gave up
 
     @classmethod
     def of(
@@ -29,9 +47,10 @@ class Transitions(NamedTuple):
         columns = {
             "terminated": np.zeros(n, bool),
             "follow": np.ones(n, np.int64),
-            "next_action": np.full(n, -1),
+            "next_action": np.full(action.shape, NO_ACTION, action.dtype),
             "next_mask": np.zeros((n, 0), bool),
             "probability": np.ones(n),
+            "greedy": np.ones(n),
             **columns,
         }
         return cls(obs, action, reward, next_obs, **columns)
@@ -39,6 +58,27 @@ class Transitions(NamedTuple):
     def rows(self, index: slice | np.ndarray) -> "Transitions":
         """The chosen rows of every column."""
         return Transitions(*[column[index] for column in self])
+
+    @classmethod
+    def last(cls, obs: np.ndarray, action: np.ndarray, reward: np.ndarray) -> "Transitions":
+        """Episodes of one step."""
+        return cls.of(obs, action, reward, obs, terminated=np.ones(len(obs), bool), follow=np.zeros(len(obs), np.int64))
+
+    def before(self, others: "Transitions") -> "Transitions":
+        """These rows, with nothing masked, and then ``others``."""
+        first = self._replace(next_mask=np.ones((len(self.obs), others.next_mask.shape[1]), bool))
+        return Transitions(*map(np.concatenate, zip(first, others, strict=True)))
+
+    def successors(self) -> tuple[np.ndarray, np.ndarray]:
+        """
+        Where to find each row's next state.
+
+        :return: ``successor`` and ``loose``. ``successor[i]`` is -1 after a termination, the row that starts
+            there if there is one, and otherwise ``n + j``, where ``loose[j] == i``.
+        """
+        successor = np.empty(len(self.obs), np.int64)
+        _link(self.obs, self.next_obs, self.follow, self.terminated, successor)
+        return successor, np.flatnonzero(successor >= len(successor))
 
 
 class Memory:
@@ -63,7 +103,8 @@ class Memory:
     @property
     def transitions(self) -> Transitions:
         """Views of the remembered rows."""
-        assert self._store is not None
+        if self._store is None:
+            return Transitions.last(np.zeros((0, 0)), np.zeros(0, np.int64), np.zeros(0))
         return self._store.rows(slice(self.size))
 
     def add(self, block: Transitions) -> None:
@@ -87,38 +128,30 @@ class Memory:
             column[rows] = values
         self.size, self.n_added = start + n, self.n_added + n
 
-    def successors(self) -> tuple[np.ndarray, np.ndarray]:
-        """
-        Where to find each row's next state.
-
-        :return: ``successor`` and ``loose``. ``successor[i]`` is -1 after a termination, the row that starts
-            there if there is one, and otherwise ``len(self) + j``, where ``loose[j] == i``.
-        """
+    def state_dict(self) -> State:
+        """The remembered columns, and each row's number when it was added. Next states that start a row are left out."""
         data = self.transitions
-        successor = np.arange(self.size) + data.follow
-        linked = (data.follow > 0) & (successor < self.size)
-        differs = data.obs.take(successor, axis=0, mode="clip") != data.next_obs
-        linked[np.flatnonzero(differs) // differs.shape[1]] = False  # a reset, or a forgotten run
-        loose = np.flatnonzero(~linked & ~data.terminated)
-        successor[loose] = self.size + np.arange(len(loose))
-        successor[data.terminated] = -1
-        return successor, loose
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        """The remembered columns, and the number that each row had when it was added."""
-        return {**self.transitions._asdict(), "serial": self._serials()}
+        state = {key: np.array(column) for key, column in data._asdict().items()}
+        own = (data.obs.take(np.arange(self.size) + data.follow, axis=0, mode="clip") != data.next_obs).any(axis=1)
+        return state | {"next_obs": data.next_obs[own], "own_next_obs": own, "serial": self._serials()}
 
     @classmethod
-    def restored(cls, state: dict[str, np.ndarray], capacity: int, n_coordinates: int, n_actions: int) -> "Memory":
+    def restored(cls, state: State, capacity: int, n_coordinates: int, actions: ActionSet) -> "Memory":
         """The inverse of :meth:`state_dict`, thinned if it exceeds ``capacity``."""
-        data = Transitions(*[state[name] for name in Transitions._fields])
+        memory, data, own = cls(capacity), Transitions(*[state[name] for name in Transitions._fields]), state["own_next_obs"]
+        n = len(own)
+        if {len(array) for key, array in state.items() if key != "next_obs"} != {n} or len(data.next_obs) != own.sum():
+            raise ValueError("its columns differ in length")
+        if not n:
+            return memory
         if data.obs.shape[1] != n_coordinates:
             raise ValueError(f"its observations have {data.obs.shape[1]} coordinates, and the model's have {n_coordinates}")
-        if max(data.action.max(), data.next_action.max()) >= n_actions or data.next_mask.shape[1] not in (0, n_actions):
-            raise ValueError(f"its actions are not the model's {n_actions}")
-        memory = cls(capacity)
-        memory.add(data)
-        if len(memory) == len(data.action):
+        if not (actions.contains(data.action) and data.next_mask.shape[1] in (0, actions.width)):
+            raise ValueError("its actions are not the model's")
+        next_obs = data.obs.take(np.arange(n) + data.follow, axis=0, mode="clip")
+        next_obs[own] = data.next_obs
+        memory.add(data._replace(next_obs=next_obs))
+        if len(memory) == n:
             memory._serial, memory.n_added = state["serial"], int(state["serial"][-1]) + 1
         return memory
 
@@ -141,7 +174,7 @@ class Memory:
     def _thin(self) -> None:
         serial = self._serials()
         run = serial // min(RUN, self.capacity // 16 + 1) + 1
-        # The golden ratio gives each run a fixed, evenly spread ticket; older runs need less luck.
+        # Each run has a fixed, evenly spread number from the golden ratio. The lowest stay, which favours early runs.
         ticket = (run * 0.6180339887498949) % 1 * np.sqrt(run)
         ticket[self.size - self.size // 4 :] = -1
         keep = np.sort(np.argsort(ticket, kind="stable")[: self.size * 3 // 4])

@@ -1,136 +1,106 @@
-"""
-The one TD target, and the two kernels that learn from it: an online step, and lambda-returns over a memory.
+"""Lambda-returns over a memory: the targets of the fitted estimators."""
 
-Equation numbers are those of "Maximum-Entropy Progressive State Aggregation for Reinforcement Learning",
-which minimises cost where we maximise reward.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
-from sb3_stateagg._utils.compiled import inlined, kernel
-
-
-@inlined
-def _outlook(q: np.ndarray, row: int, masks: np.ndarray, i: int, next_action: int, epsilon: float) -> tuple[float, float]:
-    """
-    The value of the next state, whose action values are ``q[row]``, and that of its best action.
-
-    SARSA reads the action that was taken. Otherwise it is the mean under an epsilon-greedy choice among
-    the actions that ``masks[i]`` allows: expected SARSA, or Q-learning when ``epsilon`` is 0.
-    """
-    if next_action >= 0:
-        return q[row, next_action], q[row, next_action]
-    best, total, count = -np.inf, 0.0, 0
-    for a in range(q.shape[1]):
-        if masks.shape[1] == 0 or masks[i, a]:
-            best, total, count = max(best, q[row, a]), total + q[row, a], count + 1
-    return best + epsilon * (total / count - best), best
-
-
-@kernel()
-def td_steps(
-    values: np.ndarray,
-    visits: np.ndarray,
-    cells: np.ndarray,
-    columns: np.ndarray,
-    reward: np.ndarray,
-    terminated: np.ndarray,
-    next_cells: np.ndarray,
-    next_action: np.ndarray,
-    next_mask: np.ndarray,
-    probability: np.ndarray,
-    gamma: float,
-    rate: float,
-    decay: float,
-    q: np.ndarray,
-    smoother: tuple[np.ndarray, np.ndarray, np.ndarray] | None,
-) -> float:
-    """
-    One TD step per transition, in place: Algorithm 2, or eq. 13 with a ``smoother``.
-
-    The step size is ``rate / visits**decay``, divided by ``probability`` unless that is empty, and at most 1.
-
-    :param q: scratch, of shape (1, actions)
-    :param smoother: the next states' kernel features; the inverse in eq. 11; and that inverse times ``values``,
-        transposed, which is kept up to date
-    :return: the sum of squared TD errors
-    """
-    n_columns = values.shape[1]
-    n_points = q.shape[1] // n_columns
-    loss = 0.0
-    for i in range(len(cells)):
-        target = reward[i]
-        if not terminated[i]:
-            if smoother is not None:
-                features, _, weights = smoother
-                for a in range(q.shape[1]):
-                    point, column, total = i * n_points + a // n_columns, a % n_columns, 0.0
-                    for k in range(len(values)):
-                        total += features[point, k] * weights[column, k]
-                    q[0, a] = total
-                target += gamma * _outlook(q, 0, next_mask, i, next_action[i], 0.0)[0]
-            elif n_points == 1:
-                target += gamma * _outlook(values, next_cells[i], next_mask, i, next_action[i], 0.0)[0]
-            else:
-                for a in range(n_points):
-                    q[0, a] = values[next_cells[i * n_points + a], 0]
-                target += gamma * _outlook(q, 0, next_mask, i, next_action[i], 0.0)[0]
-        cell, column = cells[i], columns[i]
-        visits[cell, column] += 1
-        step = rate
-        if decay:
-            step *= np.exp(-decay * np.log(visits[cell, column]))
-        if len(probability):
-            step /= probability[i]
-        error = target - values[cell, column]
-        change = min(step, 1.0) * error
-        values[cell, column] += change
-        if smoother is not None:
-            _, inverse, weights = smoother
-            for k in range(len(values)):
-                weights[column, k] += change * inverse[cell, k]
-        loss += error * error
-    return loss
+from sb3_stateagg._utils.compiled import kernel
+from sb3_stateagg._utils.knobs import X
+from sb3_stateagg.values.base import Task
+from sb3_stateagg.values.functions import Function
+from sb3_stateagg.values.memory import NO_ACTION, Transitions
 
 
 @kernel()
 def lambda_returns(
-    q: np.ndarray,
-    successor: np.ndarray,
-    action: np.ndarray,
     reward: np.ndarray,
-    next_action: np.ndarray,
-    next_mask: np.ndarray,
-    probability: np.ndarray,
+    successor: np.ndarray,
+    next_value: np.ndarray,
+    baseline: np.ndarray,
+    trace: np.ndarray,
     gamma: float,
-    epsilon: float,
-    trace: float,
-    stale_trace: float,
     low: float,
     high: float,
     returns: np.ndarray,
-) -> float:
+) -> None:
     """
-    Lambda-returns, backwards along each episode.
+    Backwards along each episode: G = r + gamma * (next_value + trace * (next G - baseline)).
 
-    :param q: action values of every remembered state, then of the loose ends (see ``Memory.successors``)
-    :param trace: lambda, where the next action is one that the target policy prefers
-    :param stale_trace: lambda where it was preferred only when it was taken. Exploratory actions always cut the trace.
+    :param successor: as from ``Memory.successors``
     :param low: the least value that the rewards allow
     :param high: the greatest
-    :return: the sum of squared differences from the present values
     """
-    loss = 0.0
-    for i in range(len(action) - 1, -1, -1):
+    for i in range(len(reward) - 1, -1, -1):
         row, total = successor[i], reward[i]
         if row >= 0:
-            value, best = _outlook(q, row, next_mask, i, next_action[i], epsilon)
-            if row < len(action):
-                if q[row, action[row]] >= best:
-                    value += trace * (returns[row] - q[row, action[row]])
-                elif probability[row] > 0.5:
-                    value += stale_trace * (returns[row] - value)
+            value = next_value[i]
+            if row < len(reward):
+                value += trace[i] * (returns[row] - baseline[i])
             total += gamma * min(max(value, low), high)
         returns[i] = total
-        loss += (total - q[i, action[i]]) ** 2
-    return loss
+
+
+@kernel()
+def _taken(base: np.ndarray, scores: np.ndarray, columns: np.ndarray, loads: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        total = base[i]
+        for j in range(columns.shape[1]):
+            total += loads[i, j] * scores[i, columns[i, j]]
+        out[i] = total
+
+
+class Backup(NamedTuple):
+    """One target per remembered transition."""
+
+    returns: np.ndarray
+    error: np.ndarray  #: the return less the present value of the action that was taken
+
+
+class Targets:
+    """
+    What all sweeps of one refit share.
+
+    :param successor: as from ``Memory.successors``
+    :param acting: the function whose temperature and softness define the policies
+    :param trace: lambda, where the next action is one that the values prefer
+    :param stale_trace: lambda where it was preferred only when it was taken. Exploratory actions cut the trace.
+    """
+
+    def __init__(
+        self, data: Transitions, successor: np.ndarray, task: Task, acting: Function, trace: float, stale_trace: float
+    ) -> None:
+        self.data, self.successor, self.task, self.softness = data, successor, task, acting.softness
+        self.temperature, self.trace = acting.temperature(task.randomness), trace
+        self.next_row = np.maximum(successor, 0)
+        self.stale = stale_trace * data.greedy.take(self.next_row, mode="clip")
+        self.terms = task.actions.terms(data.action)
+        self.followed = np.flatnonzero(task.fixed * (data.next_action.reshape(len(successor), -1)[:, 0] != NO_ACTION))
+        # A value is a weighted mean of last rewards and of other rewards repeated for ever.
+        ends = np.where(data.terminated, data.reward, data.reward / max(1 - task.gamma, 1e-12))
+        self.low, self.high = float(ends.min()), float(ends.max())
+
+    def __call__(self, base: np.ndarray, scores: np.ndarray) -> Backup:
+        """From the values of every remembered state, then of the states that no remembered transition starts from."""
+        data, task, rows = self.data, self.task, self.next_row
+        taken, returns = np.empty((2, len(rows)))
+        _taken(base, scores, *self.terms, taken)
+        policy = (task.epsilon, self.temperature) if task.on_policy or X.get("soft", 1) else (0.0, 0.0)
+        if X.get("soft", 1) and not task.on_policy:
+            policy = (0.0, self.temperature * X.get("soft", 1))
+        best, expected, _ = task.actions.outlook(scores, rows, data.next_mask, self.softness, *policy)
+        next_base, next_taken = base[rows], taken.take(rows, mode="clip")
+        next_value, regret = next_base + expected, np.maximum(next_base + best - next_taken, 0)
+        if self.temperature:
+            preferred = np.exp((regret / (-2 * len(task.actions.levels) * self.temperature)).astype(np.float32))
+            trace, baseline = np.maximum(self.trace * preferred, self.stale), next_value
+            if X.get("flat"):
+                trace = np.full(len(rows), self.trace)
+            if X.get("corr"):
+                baseline = next_value + X["corr"] * (next_taken - next_value)
+        else:
+            trace, baseline = np.where(regret > 0, self.stale, self.trace), np.where(regret > 0, next_value, next_taken)
+        if len(i := self.followed):  # the values of a fixed policy
+            next_value[i] = baseline[i] = next_base[i] + task.actions.part(scores[rows[i]], data.next_action[i])
+            trace[i] = self.trace
+        lambda_returns(data.reward, self.successor, next_value, baseline, trace, task.gamma, self.low, self.high, returns)
+        return Backup(returns, returns - taken)

@@ -1,0 +1,2 @@
+"""TEMPORARY"""
+X: dict = {}

@@ -1,0 +1,129 @@
+"""
+From the user's units to coordinates in which distances mean something.
+
+First each coordinate is *tamed* on its own, so that a wild reading or a long tail cannot set its scale. Then a linear
+map standardises the points, and stretches the directions along which the values change.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_stateagg._utils.knobs import X
+from sb3_stateagg._utils.threads import one_thread
+
+TRIMMED = 0.005  # this share of a sample, at each end of a coordinate, may be wild
+HEAVY_TAIL = 30.0  # a range of this many interquartile ranges
+METRIC_POWER = 0.9
+METRIC_FLOOR = 0.01  # no direction vanishes, so that it can still prove to matter
+
+
+class Guide(NamedTuple):
+    """What the values tell a partition about where its cells are needed."""
+
+    #: Points, drawn in proportion to need.
+    sample: np.ndarray
+    #: Gradients at the first of those points, of shape (functions, points, coordinates). Each counts equally.
+    slopes: tuple[np.ndarray, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Taming:
+    """
+    ``middle + knee * asinh((clip(x, low, high) - middle) / knee)`` in each coordinate; a knee of 0 means only the clip.
+
+    :param table: the rows low, high, middle and knee
+    """
+
+    table: np.ndarray
+
+    @classmethod
+    def none(cls, size: int) -> "Taming":
+        """Leaves every point as it is."""
+        return cls(np.repeat([[-np.inf], [np.inf], [0.0], [0.0]], size, axis=1))
+
+    @classmethod
+    def of(cls, sample: np.ndarray, whole: np.ndarray) -> "Taming":
+        """Fences one range beyond the bulk of ``sample``, and a knee for each real coordinate with a long tail."""
+        ordered, n = np.sort(sample, axis=0), len(sample)
+        skip = min(max(int(TRIMMED * n), 2), (n - 1) // 20)
+        low, high = ordered[skip], ordered[n - 1 - skip]
+        rare = (low == high) | whole  # a flag that is seldom set is no wild reading
+        low, high = np.where(rare, ordered[0], low), np.where(rare, ordered[-1], high)
+        middle, knee = ordered[n // 2], np.zeros(len(low))
+        for j in np.flatnonzero(~whole & (high - low > X.get("heavy", HEAVY_TAIL) * (ordered[3 * n // 4] - ordered[n // 4]))):
+            # Repeated values, such as the zeros of an idle sensor, say nothing about the tail.
+            values = np.unique(ordered[skip : n - skip, j])
+            first, median, third = np.quantile(values, [0.25, 0.5, 0.75])
+            if len(values) > 20 and high[j] - low[j] > X.get("heavy", HEAVY_TAIL) * (third - first):
+                middle[j], knee[j] = median, 2 * min(third - median, median - first)
+        return cls(np.array([2 * low - high, 2 * high - low, middle, knee]))
+
+    @property
+    def support(self) -> np.ndarray:
+        """Lower and upper limits, halfway between the bulk of the data and the fences."""
+        low, high = self.table[:2]
+        return np.array([low + (high - low) / 6, high - (high - low) / 6])
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self._bend(x.clip(self.table[0], self.table[1]), np.arcsinh)
+
+    def undo(self, tamed: np.ndarray) -> np.ndarray:
+        """Back to the user's units."""
+        return self._bend(tamed.copy(), np.sinh)
+
+    def slope(self, x: np.ndarray) -> np.ndarray:
+        """The derivative in each coordinate, as if there were no fences."""
+        low, high, middle, knee = self.table
+        return 1 / np.hypot(1, (x.clip(low, high) - middle) / np.where(knee > 0, knee, np.inf))
+
+    def _bend(self, x: np.ndarray, function: np.ufunc) -> np.ndarray:
+        _, _, middle, knee = self.table
+        for j in knee.nonzero()[0]:
+            x[..., j] = middle[j] + knee[j] * function((x[..., j] - middle[j]) / knee[j])
+        return x
+
+
+def drifting(sample: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """
+    Which coordinates only rise or only fall with time, as a counter does.
+
+    Their past values never return, so nothing learned about them could be used.
+    """
+    found = np.zeros(sample.shape[1], bool)
+    if len(sample) >= 50 and np.ptp(times):
+        blocks = np.array_split(sample[np.argsort(times)], 10)
+        low, high = np.transpose([np.quantile(block, [0.1, 0.9], axis=0, method="nearest") for block in blocks], (1, 0, 2))
+        for rising, level in ((low[1:] > high[:-1], low[1:] >= high[:-1]), (high[1:] < low[:-1], high[1:] <= low[:-1])):
+            found |= level.all(axis=0) & (rising.sum(axis=0) + (low < high).sum(axis=0) >= 8)
+    return found if (np.ptp(sample, axis=0)[~found] > 0).any() else np.zeros_like(found)
+
+
+def learn_stretch(z: np.ndarray, slopes: list[np.ndarray]) -> np.ndarray:
+    """
+    A symmetric matrix that stretches the standardised points ``z`` along the mean outer product of ``slopes``.
+
+    The stretched points keep their total variance. An unstable plant's value is a narrow, oblique ridge, which
+    no scaling of single coordinates can follow.
+    """
+    size = z.shape[1]
+    with one_thread():
+        covariance = z.T @ z / len(z)
+        whiten = _power(covariance + X.get("wfloor", 0.003) * np.eye(size), -X.get("white", 0.5))
+        unwhiten = np.linalg.inv(whiten)
+        outer = 1e-9 * np.eye(size)
+        for each in slopes:
+            rows = each.reshape(-1, size) @ unwhiten
+            rows /= np.abs(rows).max(initial=1e-300)
+            outer += rows.T @ rows / (np.square(rows).sum() or 1.0)
+        values, axes = np.linalg.eigh(outer)
+        values = np.maximum(values, 0) ** X.get("power", METRIC_POWER)
+        stretch = whiten @ axes * np.sqrt(np.maximum(values / values.mean(), X.get("floor", METRIC_FLOOR)))
+        stretch = _power(stretch @ stretch.T, 0.5)
+        return stretch * np.sqrt((np.trace(covariance) or 1.0) / (np.trace(stretch @ covariance @ stretch) or 1.0))
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, axes = np.linalg.eigh(matrix)
+    return axes * np.maximum(values, 1e-30) ** exponent @ axes.T

@@ -1,0 +1,178 @@
+"""
+Kernel functions on the cells' centres.
+
+Centre k carries 1 / (1 + r^2 / width_k^2), with r the distance under the partition's metric. This rational quadratic
+needs no ``exp``, so it vectorises and runs anywhere.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sb3_stateagg._utils.compiled import inlined, kernel
+from sb3_stateagg._utils.knobs import X
+from sb3_stateagg.partitions import Partition
+from sb3_stateagg.partitions.scaling import Taming
+
+CHUNK = 1024  # rows of features at a time, which keeps them in cache
+NEIGHBOURS = 4
+WIDTH = 3.0  # in distances to the nearest centres
+MIN_WIDTH = 0.035  # in typical distances from the mean
+
+
+@inlined
+def _kernel_row(z: np.ndarray, centres: np.ndarray, sharpness: np.ndarray, out: np.ndarray) -> None:
+    one = out.dtype.type(1)
+    for k in range(len(out)):
+        out[k] = 0
+    for j in range(len(centres)):
+        for k in range(len(out)):
+            out[k] += (z[j] - centres[j, k]) * (z[j] - centres[j, k])
+    for k in range(len(out)):
+        out[k] = one / (one + out[k] * sharpness[k])
+
+
+@kernel(reorder=True)
+def _features(z: np.ndarray, centres: np.ndarray, sharpness: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(z)):
+        _kernel_row(z[i], centres, sharpness, out[i])
+
+
+@kernel(allocates=True, reorder=True)
+def _total(z: np.ndarray, centres: np.ndarray, sharpness: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    row = np.empty_like(weights)
+    for i in range(len(z)):
+        _kernel_row(z[i], centres, sharpness, row)
+        total = np.float32(0.0)
+        for k in range(len(row)):
+            total += row[k] * weights[k]
+        out[i] = total
+
+
+@kernel(allocates=True, reorder=True)
+def _combine(
+    x: np.ndarray,
+    taming: np.ndarray,
+    shift: np.ndarray,
+    metric: np.ndarray,
+    centres: np.ndarray,
+    sharpness: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """``Basis.features(x) @ weights.T`` in one call, since acting waits for it."""
+    row, z = np.empty(centres.shape[1]), np.empty(len(centres))
+    for i in range(len(x)):
+        z[:] = 0.0
+        for j in range(len(metric)):
+            value = min(max(x[i, j], taming[0, j]), taming[1, j])
+            if taming[3, j]:
+                value = taming[2, j] + taming[3, j] * np.arcsinh((value - taming[2, j]) / taming[3, j])
+            for m in range(len(z)):
+                z[m] += (value - shift[j]) * metric[j, m]
+        _kernel_row(z, centres, sharpness, row)
+        for c in range(len(weights)):
+            total = 0.0
+            for k in range(len(row)):
+                total += row[k] * weights[c, k]
+            out[i, c] = total
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """
+    One kernel on each of ``points``. A state x lies at ``(taming(x) - shift) @ metric``.
+
+    :param sharpness: 1 / width^2, for each centre
+    """
+
+    taming: Taming
+    shift: np.ndarray
+    metric: np.ndarray
+    points: np.ndarray
+    sharpness: np.ndarray
+
+    @classmethod
+    def of(cls, partition: Partition, length_scale: float, local: bool) -> "Basis":
+        """
+        On a partition's cells as they are now.
+
+        :param local: each width follows the distances to the nearest centres. If not, all are the typical distance
+            of a point from the mean. Either way ``length_scale`` multiplies them.
+        """
+        moving, n = partition.deviation > 0, partition.n_cells
+        metric = partition.metric / np.sqrt(moving.sum() or 1.0)
+        basis = cls(partition.taming, partition.shift, metric, np.ascontiguousarray(partition.centres), np.ones(n))
+        squares = np.ones(n)
+        if local and n > NEIGHBOURS + 1:
+            nearest = np.partition(basis.distances(), NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1]
+            squares = np.maximum(X.get("width", WIDTH) ** 2 * nearest.sum(axis=1) / NEIGHBOURS, X.get("minw", MIN_WIDTH) ** 2)
+            squares = np.minimum(squares, X.get("maxw", 99) ** 2)
+            if X.get("broad"):
+                squares[:: X["broad"]] = np.maximum(squares[:: X["broad"]] * X.get("broadf", 1), X.get("broadw", 1.0))
+        return cls(basis.taming, basis.shift, metric, basis.points, 1 / (squares * length_scale**2))
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """``points`` under the metric, as columns."""
+        return np.array(self.place(self.points).T, order="C")
+
+    def place(self, x: np.ndarray) -> np.ndarray:
+        """States under the metric."""
+        return (self.taming(x) - self.shift) @ self.metric
+
+    def features(self, x: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        """Every kernel at every state. Shape (n, cells)."""
+        return self.features_at(self.place(x), dtype)
+
+    def features_at(self, z: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        """:meth:`features` for states that are already placed."""
+        out: np.ndarray = np.empty((len(z), len(self)), dtype)
+        _features(np.ascontiguousarray(z, dtype), self.centres.astype(dtype), self.sharpness.astype(dtype), out)
+        return out
+
+    def total(self, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """``features_at(z) @ weights``, in float32 and without storing the features."""
+        z, centres, sharpness, weights = (np.ascontiguousarray(a, np.float32) for a in (z, self.centres, self.sharpness, weights))
+        out = np.empty(len(z))
+        _total(z, centres, sharpness, weights, out)
+        return out
+
+    def combine(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weighted sums of the kernels, for ``weights`` of shape (columns, cells). Shape (n, columns)."""
+        out = np.empty((len(x), len(weights)))
+        _combine(x, self.taming.table, self.shift, self.metric, self.centres, self.sharpness, weights, out)
+        return out
+
+    def gradients(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The gradients of :meth:`combine` in the user's units, as if there were no fences. Shape (columns, n, coordinates)."""
+        z = self.place(x)
+        squares = np.square(self.features_at(z)) * self.sharpness
+        slopes = [squares @ (w * self.centres).T - (squares @ w)[:, None] * z for w in weights]
+        return 2 * np.reshape(slopes, (len(weights), *z.shape)) @ self.metric.T * self.taming.slope(x)
+
+    def distances(self) -> np.ndarray:
+        """The squared distance between each two centres."""
+        norms = np.square(self.centres).sum(axis=0)
+        return np.maximum(norms[:, None] + norms - 2 * self.centres.T @ self.centres, 0)
+
+    def covariance(self, noise: float | np.ndarray) -> np.ndarray:
+        """The prior covariance of the values at the centres, plus ``noise`` on the diagonal."""
+        matrix = self.paciorek(self.distances(), 1 / self.sharpness)
+        matrix.flat[:: len(matrix) + 1] += noise
+        return matrix
+
+    def paciorek(self, distances: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """
+        The prior covariance with the centres, of points with these squared distances to them and squared widths.
+
+        It is the kernel of Paciorek and Schervish, "Nonstationary Covariance Functions for Gaussian Process Regression",
+        which stays positive definite when widths differ, and is the plain kernel when they do not.
+        """
+        both = (squares[:, None] + 1 / self.sharpness) / 2
+        overlap = squares[:, None] / self.sharpness / both**2
+        return overlap ** (len(self.centres) / 4) / (1 + distances / both)
