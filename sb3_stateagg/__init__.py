@@ -8,6 +8,7 @@ import gymnasium
 if TYPE_CHECKING:
     from sb3_stateagg import export, mdp, zoo
     from sb3_stateagg.algorithms import ODAQ, SOMQ, GridQ, GridSarsa, PASASarsa
+    from sb3_stateagg.data import Log
     from sb3_stateagg.envs.callbacks import PartitionUpdateCallback
     from sb3_stateagg.envs.masks import InfoActionMasks
     from sb3_stateagg.envs.wrappers import AggregateObservation, VecAggregateObservation
@@ -25,6 +26,7 @@ __all__ = [
     "GridQ",
     "GridSarsa",
     "InfoActionMasks",
+    "Log",
     "ODAPartition",
     "PASABoxPartition",
     "PASAPartition",
@@ -41,13 +43,14 @@ __all__ = [
 # Names are imported on first use, so that partitions and the command's --help need no torch.
 _MODULES = {
     "algorithms": ("ODAQ", "SOMQ", "GridQ", "GridSarsa", "PASASarsa"),
+    "data": ("Log",),
     "envs.callbacks": ("PartitionUpdateCallback",),
     "envs.masks": ("InfoActionMasks",),
     "envs.wrappers": ("AggregateObservation", "VecAggregateObservation"),
     "partitions": ("GridPartition", "ODAPartition", "Partition", "PASABoxPartition", "PASAPartition", "SOMPartition"),
     "policies": ("AggregationPolicy",),
 }
-_SUBMODULES = ("algorithms", "base", "export", "mdp", "partitions", "plots", "policies", "settings", "values", "zoo")
+_SUBMODULES = ("algorithms", "base", "data", "export", "mdp", "partitions", "plots", "policies", "settings", "values", "zoo")
 
 gymnasium.register("RandomMDP-v0", "sb3_stateagg.mdp.envs:random_mdp_env", max_episode_steps=1000)
 gymnasium.register("RewardGridworld-v0", "sb3_stateagg.mdp.envs:gridworld_env", max_episode_steps=1000)

@@ -1,0 +1,197 @@
+"""Transitions that were logged, from wherever they are kept."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+from sb3_stateagg.data.arrays import read_arrays, read_names
+from sb3_stateagg.data.columns import Columns
+from sb3_stateagg.data.files import read_file
+from sb3_stateagg.data.recording import record_rows
+from sb3_stateagg.data.rows import Gap, Rows
+from sb3_stateagg.data.spaces import bounds, check_inside, infer_action_space
+from sb3_stateagg.data.stores import read_minari, read_replay_buffer
+from sb3_stateagg.data.tables import read_frame, table_rows
+
+
+class Log:
+    """
+    Transitions in time order, episode after episode. Make one with a ``from_`` method or with :meth:`record`.
+
+    :ivar observations: float64, a row per transition, flattened in the space's own order; likewise ``next_observations``
+    :ivar actions: float64, a row per transition, in the env's own units
+    :ivar rewards: the reward for each action
+    :ivar terminations: whether the transition reached a terminal state
+    :ivar truncations: whether it is the last of a stretch that did not terminate
+    :ivar gaps: where data were missing
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        kept, successors, truncations, gaps = rows.link()
+        if len(kept) == 0:
+            raise ValueError(
+                "The log has no transitions: each needs a complete row, and the next observation of the same episode. "
+                + (_describe(gaps) if gaps else "Every episode here is one row long.")
+            )
+        self.observations: np.ndarray = rows.observations[kept]
+        self.next_observations: np.ndarray = successors
+        self.actions: np.ndarray = rows.actions[kept]
+        self.rewards: np.ndarray = rows.rewards[kept]
+        self.terminations: np.ndarray = rows.terminations[kept] == 1
+        self.truncations: np.ndarray = truncations
+        self.gaps: list[Gap] = gaps
+        self.observation_names: list[str] | None = rows.observation_names
+        self.action_names: list[str] | None = rows.action_names
+        self.observation_space: spaces.Space = rows.observation_space
+        self.action_space: spaces.Space = infer_action_space(self.actions) if rows.action_space is None else rows.action_space
+
+        numbers = rows.row_numbers
+        check_inside("action", self.actions, self.action_space, self.action_names, numbers[kept])
+        np.clip(self.actions, *bounds(self.action_space)[:2], out=self.actions)
+        if not rows.from_env:
+            space, names = self.observation_space, self.observation_names
+            check_inside("observation", self.observations, space, names, numbers[kept])
+            following = np.append(numbers, numbers[-1] + 1)[kept + (rows.next_observations is None)]
+            check_inside("observation", successors, space, names, following)
+        if gaps:
+            warnings.warn(
+                f"{_describe(gaps)} Episodes are broken there, and nothing is filled in. See log.gaps.", stacklevel=3
+            )
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        episodes = np.count_nonzero(self.terminations | self.truncations)
+        return (
+            f"Log(transitions={len(self)}, episodes={episodes}, gaps={len(self.gaps)}, "
+            f"coordinates={self.observations.shape[1]}, action_space={self.action_space})"
+        )
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        next_observations: Any = None,
+        terminations: Any = None,
+        truncations: Any = None,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+        observation_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+    ) -> "Log":
+        """
+        Read arrays that have one row per step.
+
+        :param observations: what each action was chosen on. Without ``next_observations`` there may be one more,
+            the last step's successor. For a Dict or Tuple: an array per part, or a list of single observations.
+        :param actions: in the env's own units
+        :param rewards: the reward for each row's action
+        :param next_observations: by default the next row. The last row of an episode is then kept only if it terminated.
+        :param terminations: whether the row's action reached a terminal state
+        :param truncations: whether the episode was stopped after the row's action for another reason
+        :param observation_space: by default an unbounded Box
+        :param action_space: by default the logged range: Discrete for a few whole numbers, otherwise a Box
+        :param observation_names: a name for each flat coordinate
+        :param action_names: a name for each coordinate of the action
+        """
+        rows = read_arrays(
+            observations, actions, rewards, next_observations, terminations, truncations, observation_space, action_space
+        )
+        rows.observation_names = read_names("observation_names", observation_names, rows.observations.shape[1])
+        rows.action_names = read_names("action_names", action_names, rows.actions.shape[1])
+        return cls(rows)
+
+    @classmethod
+    def from_csv(
+        cls,
+        source: str | os.PathLike | IO | pd.DataFrame,
+        observations: Sequence[str] | str,
+        actions: Sequence[str] | str,
+        reward: str | Callable[[pd.DataFrame], Any],
+        *,
+        episode: str | None = None,
+        terminated: str | None = None,
+        truncated: str | None = None,
+        time: str | None = None,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+        max_interval: float | None = None,
+        time_format: str | None = None,
+        decimal: str | None = None,
+        sep: str | None = None,
+        encoding: str = "utf-8",
+    ) -> "Log":
+        """
+        Read a table that has one row per step, oldest first. Names match whatever their letter case and spacing.
+
+        :param source: a path, an open file or a DataFrame
+        :param observations: the columns that the action was chosen on
+        :param actions: the columns of the action
+        :param reward: the column of rewards for each row's action, or a function from all rows to those rewards
+        :param episode: a column that changes where a new episode starts
+        :param terminated: a column that is true where the row's action reached a terminal state
+        :param truncated: a column that is true on the last row of an episode that was stopped for another reason
+        :param time: a column of numbers, dates or times. A jump in it is a gap.
+        :param observation_space: by default an unbounded Box
+        :param action_space: by default the logged range: Discrete for a few whole numbers, otherwise a Box
+        :param max_interval: the longest step in ``time`` that is no gap, in seconds or in the column's own numbers;
+            by default 1.5 times the median step
+        :param time_format: a ``strptime`` format, for dates that can be read in two ways
+        :param decimal: ``"."`` or ``","``, for numbers that can be read in two ways
+        :param sep: the character between cells, if it is not a comma, semicolon, tab or ``|``
+        :param encoding: the file's text encoding
+        """
+        columns = Columns(
+            observations, actions, reward, episode, terminated, truncated, time, max_interval, time_format, decimal
+        )
+        table = read_frame(source, columns) if isinstance(source, pd.DataFrame) else read_file(source, columns, sep, encoding)
+        return cls(table_rows(table, columns, observation_space, action_space))
+
+    #: :meth:`from_csv`, under the name that suits a DataFrame.
+    from_dataframe = from_csv
+
+    @classmethod
+    def from_replay_buffer(cls, buffer: Any, scaled_actions: bool = True) -> "Log":
+        """
+        Read an SB3 ``ReplayBuffer`` or ``DictReplayBuffer``, one env after another, oldest step first.
+
+        :param buffer: such as ``dqn.replay_buffer``
+        :param scaled_actions: whether Box actions are stored within [-1, 1], as SB3's algorithms store them
+        """
+        return cls(read_replay_buffer(buffer, scaled_actions))
+
+    @classmethod
+    def from_minari(cls, dataset: Any, action_space: spaces.Space | None = None) -> "Log":
+        """
+        Read a Minari dataset.
+
+        :param dataset: a ``MinariDataset``, or the id of one on this computer
+        :param action_space: replaces the dataset's own, if its actions overstep that
+        """
+        return cls(read_minari(dataset, action_space))
+
+    @classmethod
+    def record(cls, env: Any, policy: Any, steps: int, seed: int | None = None, deterministic: bool = True) -> "Log":
+        """
+        Reset an env, and record a policy in it.
+
+        :param env: an id, a Gymnasium env or an SB3 VecEnv
+        :param policy: a function of one observation, an SB3 model, or ``None`` for random actions
+        :param steps: the number of transitions, over all envs together
+        :param seed: seeds the env and the random actions
+        :param deterministic: passed to a model's ``predict``
+        """
+        return cls(record_rows(env, policy, steps, seed, deterministic))
+
+
+def _describe(gaps: list[Gap], shown: int = 5) -> str:
+    listed = "; ".join(map(str, gaps[:shown])) + (f"; and {len(gaps) - shown:,} more" if len(gaps) > shown else "")
+    return f"Data are missing at {listed}."
