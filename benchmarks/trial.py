@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from importlib.resources import files
+from pkgutil import resolve_name
 from typing import Any
 
 import gymnasium as gym
@@ -41,10 +41,10 @@ def zoo_settings(package: str, file: str, env_id: str) -> dict[str, Any]:
     return settings
 
 
-def evaluate(model: Any, env: str | Callable[[], gym.Env]) -> float:
+def evaluate(model: Any, env: str | Callable[[], gym.Env], episodes: int = EVALUATION_EPISODES) -> float:
     """Mean greedy return, on starts that training never saw."""
     envs = make_vec_env(env, n_envs=10, seed=EVALUATION_SEED)
-    return float(np.mean(evaluate_policy(model, envs, EVALUATION_EPISODES, return_episode_rewards=True)[0]))
+    return float(np.mean(evaluate_policy(model, envs, episodes, return_episode_rewards=True)[0]))
 
 
 def describe(scores: list[float]) -> str:
@@ -53,15 +53,27 @@ def describe(scores: list[float]) -> str:
     return f"{texts[0]} | {', '.join(texts[1:])}"
 
 
-def run(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, Any], seed: int) -> dict[str, Any]:
+def sampled_cost(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, Any], sample: int) -> float:
+    """The CPU seconds of a whole run of one of SB3's algorithms, scaled up from ``sample`` steps after its warm-up."""
+    settings = dict(settings)
+    steps, envs = int(settings.pop("n_timesteps")), make_vec_env(env, settings.pop("n_envs", 1), seed=0)
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        model = resolve_name(algorithm)(env=envs, seed=0, device="cpu", **settings)
+        warm_up = getattr(model, "learning_starts", 0)
+        model.learn(warm_up + 20 if warm_up else 0)
+        before, start = model.num_timesteps, time.process_time()
+        model.learn(sample, reset_num_timesteps=False)
+        return (time.process_time() - start) / (model.num_timesteps - before) * (steps - warm_up)
+
+
+def run(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, Any], seed: int, episodes: int = EVALUATION_EPISODES) -> dict[str, Any]:
     """
     Train ``algorithm`` (a dotted class name) on one thread, and score the final model.
 
     A short untimed run comes first, so that no method is charged for lazy imports or compilation.
     """
-    module, name = algorithm.rsplit(".", 1)
-    cls = getattr(import_module(module), name)
-    settings = dict(settings)
+    cls, settings = resolve_name(algorithm), dict(settings)
     steps, n_envs = int(settings.pop("n_timesteps")), settings.pop("n_envs", 1)
     torch.set_num_threads(1)
     with threadpool_limits(1):
@@ -70,7 +82,7 @@ def run(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, An
         start = time.process_time()
         model = cls(env=envs, seed=seed, device="cpu", **settings).learn(steps)
         seconds = time.process_time() - start
-        score = evaluate(model, env)
+        score = evaluate(model, env, episodes)
     monitor = envs.envs[0]  # type: ignore[attr-defined]
     times = np.array(monitor.get_episode_times())
     return {

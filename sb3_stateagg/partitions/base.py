@@ -296,6 +296,7 @@ class Partition(Settings, Stateful, ABC):
     def _rescale(self, sample: np.ndarray, guide: Guide | None) -> None:
         """Learn the taming from the observed points, then the standardisation and the stretch from ``sample``."""
         observed, times = self._observed
+        was = self.metric
         taming, drifts = Taming.of(observed, self.coordinates.whole), drifting(observed, times)
         self.known = np.where(drifts, [[-np.inf], [np.inf]], taming.support)
         if self._tames:
@@ -308,7 +309,14 @@ class Partition(Settings, Stateful, ABC):
         self.deviation = np.where((extent > 1e-11 * np.abs(self.shift) + 1e-100) & ~drifts, spread, 0.0)
         if guide is not None and guide.slopes:
             per_unit = self.deviation / self.taming.slope(sample[: guide.slopes[0].shape[1]])
-            self.stretch = learn_stretch((tamed - self.shift) * self._unit, [each * per_unit for each in guide.slopes])
+            stretch = learn_stretch((tamed - self.shift) * self._unit, [each * per_unit for each in guide.slopes])
+            if X.get("inertia") and self.stretch.size:
+                from sb3_stateagg.partitions.scaling import _power
+                old = self.deviation[:, None] * was
+                z = (tamed - self.shift) * self._unit
+                old *= np.sqrt((z @ stretch).var(0).sum() / (z @ old).var(0).sum())
+                stretch = _power(X["inertia"] * old @ old.T + (1 - X["inertia"]) * stretch @ stretch.T, 0.5)
+            self.stretch = stretch
 
     @property
     def _tames(self) -> bool:

@@ -113,10 +113,10 @@ def learn_stretch(z: np.ndarray, slopes: list[np.ndarray]) -> np.ndarray:
         whiten = _power(covariance + X.get("wfloor", 0.003) * np.eye(size), -X.get("white", 0.5))
         unwhiten = np.linalg.inv(whiten)
         outer = 1e-9 * np.eye(size)
-        for each in slopes:
+        for each, share in zip(slopes, (1, X.get("advw", 1))):
             rows = each.reshape(-1, size) @ unwhiten
             rows /= np.abs(rows).max(initial=1e-300)
-            outer += rows.T @ rows / (np.square(rows).sum() or 1.0)
+            outer += share * rows.T @ rows / (np.square(rows).sum() or 1.0)
         values, axes = np.linalg.eigh(outer)
         values = np.maximum(values, 0) ** X.get("power", METRIC_POWER)
         stretch = whiten @ axes * np.sqrt(np.maximum(values / values.mean(), X.get("floor", METRIC_FLOOR)))

@@ -173,7 +173,7 @@ class FittedGP(Fitted):
     def _solver(self, function: Function, batch: Batch) -> Solver:
         data, actions, start = batch.data, self.actions, self.latest
         if not self.n_updates and not data.terminated.any():  # so that an offset of the rewards changes no action
-            start = replace(start, offset=data.reward.mean() / max(1 - self.task.gamma, 1e-3))
+            start = replace(start, offset=getattr(data.reward, "mean")() / max(1 - self.task.gamma, 1e-3))
         if self._modes is None:
             points = actions.taken(data.obs, data.action)
             self._modes = Modes(start.basis, np.vstack([points[:: len(points) // 4096 + 1], start.basis.points]))
@@ -182,15 +182,26 @@ class FittedGP(Fitted):
         if design is None or design.edition != batch.edition or design.n != self._indexed:
             capacity = self.task.buffer_size + len(data.action) - len(self.memory)
             design = Design(self._modes, actions, capacity, batch.edition)
-            live = ~data.terminated
-            self._usual_reward = data.reward[live].mean() if live.any() else 0.0
-            self._reward_unit = (data.reward[live].std() if live.any() else 0.0) or 1.0
+            design.trend = effects.Trend(start.basis, actions, data) if self.uses_effects else None
+            design.weights, design.cellw, design.at = np.zeros(0), np.ones(len(start.basis)), len(data.action)
+            if X.get("het") and self._need is not None:
+                pts, bk = self._need
+                k = len(pts) // 8192 + 1
+                cells, e2 = self.partition.locate(np.ascontiguousarray(pts[::k])), bk.error[::k] ** 2
+                e2 = e2 / (e2.mean() or 1.0)
+                cnt = np.bincount(cells, minlength=len(start.basis))
+                var = (np.bincount(cells, e2, len(start.basis)) + 3) / (cnt + 3)
+                design.cellw = (var + 0.3) ** -X["het"]
+                design.cellw /= design.cellw @ cnt / cnt.sum()
         new, weights, outcomes = data.rows(slice(design.n, None)), batch.weights[design.n :], None
         if self.uses_effects:
-            place = start.basis.place
-            outcomes = np.c_[place(new.next_obs) - place(new.obs), ~new.terminated * (new.reward - self._usual_reward)]
+            outcomes = design.trend.residuals(new)
+        cells = self.partition.locate(actions.taken(new.obs, new.action))
+        design.visits += np.bincount(cells, weights, len(design.visits))
+        weights = weights * design.cellw[cells] * (0.2 + 1.6 * np.arange(design.n, len(data.action)) / design.at) ** X.get("rec", 0)
+        design.weights = np.r_[design.weights, weights]
+        batch = batch._replace(weights=design.weights)
         design.extend(new.obs, new.action, weights, outcomes)
-        design.visits += np.bincount(self.partition.locate(actions.taken(new.obs, new.action)), weights, len(design.visits))
         self._design, self._indexed = design, design.n
         return KernelSolver(self, start, design, batch)
 
@@ -198,6 +209,10 @@ class FittedGP(Fitted):
         assert isinstance(before, Expansion) and isinstance(fitted, Expansion)
         share = min((self.seen - self.fitted_at) / (self.averaging * self._bulk), 1.0) if self.averaging else 1.0
         self.latest, self.fitted_at = fitted, self.seen
+        if not batch.data.terminated.any():
+            # With no termination to pin them, values share an error that each sweep shrinks only by about gamma.
+            gamma = min(self.task.gamma, 0.999)
+            self.latest = replace(fitted, offset=fitted.offset + X.get("shift", 0.5) * backup.error.mean() * gamma * (1 - self.trace) / (1 - gamma))
         self._need = self.actions.taken(batch.data.obs, batch.data.action), backup
         self.unexplained = float(backup.error.var() / (backup.returns.var() or 1.0))
         weights, offset = (old + share * (new - old) for old, new in ((before.weights, fitted.weights), (before.offset, fitted.offset)))

@@ -14,7 +14,7 @@ MAX_SLOPE_COLUMNS = 16
 
 def need_of(backup: Backup) -> np.ndarray:
     """A probability per transition: high where the fit is poor, or the return is high."""
-    returns, errors = backup.returns, np.abs(backup.error)
+    returns, errors = backup.returns, np.abs(backup.error - X.get("centre", 1) * np.median(backup.error))
     errors = np.minimum(errors, np.quantile(errors, X.get("cap", 0.998)))  # a glitch must not draw the cells
     errors = (errors / (errors.max() or 1.0)) ** X.get("epow", 2) + 1e-12
     good = np.exp(np.minimum((returns - returns.mean()) / (returns.std() or 1.0), 3))
