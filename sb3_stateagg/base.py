@@ -25,13 +25,13 @@ from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.agent.arguments import Arguments, drop_network_arguments
 from sb3_stateagg.agent.buffers import read_buffer, write_buffer
 from sb3_stateagg.agent.exploration import Exploration
-from sb3_stateagg.agent.inspection import Inspection
 from sb3_stateagg.agent.migration import migrate_arguments
 from sb3_stateagg.agent.observations import ObservationCodec
 from sb3_stateagg.agent.rollout import Behaviour, Rollout
 from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
+from sb3_stateagg.reading import Inspection
 from sb3_stateagg.settings import integer, number
 from sb3_stateagg.values import Choice, Estimator, Memory, Transitions
 
