@@ -60,7 +60,9 @@ class Explanation:
         table = [["coordinate", *map(plain, self.names)]]
         table += [["observed", *map(brief, self.observation)], ["centre", *map(brief, self.centre)]]
         if self.gains is not None and len(self.gains) <= MAX_GAIN_COLUMNS:
-            table += [[f"gain of {plain(name)}", *map(brief, row)] for name, row in zip(self._codec.names, self.gains, strict=True)]
+            table += [
+                [f"gain of {plain(name)}", *map(brief, row)] for name, row in zip(self._codec.names, self.gains, strict=True)
+            ]
         align = "<" + ">" * (len(table) - 1)
         if self.bounds:
             table.append(["bounds", *(f"[{brief(low)}, {brief(high)})" for low, high in zip(*self.bounds, strict=True))])
@@ -70,7 +72,9 @@ class Explanation:
         assert self.gains is not None
         codec, many = self._codec, len(self.gains) > MAX_GAIN_COLUMNS
         rows = [["actuator", "command", "strongest gains" * many]]
-        for name, command, low, high, gains in zip(codec.names, self.action.flat, codec.low, codec.high, self.gains, strict=True):
+        for name, command, low, high, gains in zip(
+            codec.names, self.action.flat, codec.low, codec.high, self.gains, strict=True
+        ):
             order = np.argsort(-np.abs(gains * self._spreads), kind="stable")[: 3 * many]
             note = ", ".join(f"{brief(gains[j])} per {plain(self.names[j])}" for j in order if gains[j])
             rows.append([plain(name), brief(command), note if low < command < high else "at its limit"])

@@ -6,6 +6,8 @@ import numpy as np
 
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.reading.explanation import Explanation, explain
+from sb3_stateagg.reading.rules import rules
+from sb3_stateagg.reading.summary import summary
 from sb3_stateagg.reading.table import cell_table
 from sb3_stateagg.reading.view import View, action_values
 from sb3_stateagg.settings import integer
@@ -79,3 +81,11 @@ class Inspection:
     def cell_table(self) -> list[dict[str, Any]]:
         """The whole model, a row per cell, with values as at its centre. ``pandas.DataFrame`` takes it as it is."""
         return cell_table(View(self.policy))
+
+    def summary(self) -> str:
+        """One screen of text: the model's size, what its policy depends on and ignores, and where it lacks data."""
+        return summary(View(self.policy), type(self).__name__)
+
+    def rules(self) -> str:
+        """The greedy policy as if/else rules in Python's syntax, for cells that are boxes."""
+        return rules(View(self.policy))
