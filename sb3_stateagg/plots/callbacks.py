@@ -8,7 +8,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_stateagg.envs.wrappers import partition_of
 from sb3_stateagg.partitions import ODAPartition, Partition
-from sb3_stateagg.plots.figures import COLORS, parts_of, plot_annealing, plot_cells
+from sb3_stateagg.plots.cells import plot_cells
+from sb3_stateagg.plots.colors import COLORS
+from sb3_stateagg.plots.growth import plot_annealing
+from sb3_stateagg.plots.sources import parts_of
 from sb3_stateagg.settings import choice, integer
 
 
@@ -58,8 +61,8 @@ class PartitionPlotCallback(BaseCallback):
         boards = [output for output in self.logger.output_formats if isinstance(output, logger.TensorBoardOutputFormat)]
         if not boards:
             return
-        partition, estimator = parts_of(self.model)
-        colors = self.colors or (COLORS[:4] if estimator else ("cell", "visits"))
+        partition, policy = parts_of(self.model)
+        colors = self.colors or (COLORS[:4] if policy else ("cell", "visits"))
         figures = {color: plot_cells(self.model, color=color, **self.kwargs) for color in colors}
         if isinstance(partition, ODAPartition):
             figures["annealing"] = plot_annealing(partition)
