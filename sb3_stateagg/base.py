@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields
 from inspect import signature
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 import torch as th
@@ -27,6 +27,7 @@ from sb3_stateagg.agent.buffers import read_buffer, write_buffer
 from sb3_stateagg.agent.exploration import Exploration
 from sb3_stateagg.agent.migration import migrate_arguments
 from sb3_stateagg.agent.observations import ObservationCodec
+from sb3_stateagg.agent.offline import FitReport, Student, anchor_to_memory, distil, fit_transitions, transfer, transitions_of
 from sb3_stateagg.agent.rollout import Behaviour, Rollout
 from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.partitions import Partition
@@ -34,6 +35,9 @@ from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.reading import Inspection
 from sb3_stateagg.settings import integer, number
 from sb3_stateagg.values import Choice, Estimator, Memory, Transitions
+
+if TYPE_CHECKING:
+    from sb3_stateagg.data import Log
 
 A = TypeVar("A", bound="AggregationAlgorithm")
 File = str | Path | io.BufferedIOBase
@@ -57,7 +61,12 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     on_policy: ClassVar[bool] = False
     default_estimator: ClassVar[str | None] = None
 
+    #: After :meth:`fit`: how much of the policy rests on evidence.
+    fit_report: FitReport | None = None
+    #: The spaces were inferred from a log, so those of an env may replace them.
+    spaces_from_log = False
     _rollout: Rollout | None = None
+    _unseeded_env = False
 
     def __init__(
         self,
@@ -157,6 +166,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
                 raise ValueError("partition_kwargs and max_cells are for a new partition; this one has its settings.")
             self.partition_kwargs = asdict(self._given_partition)
             self.max_cells = self.partition_kwargs.pop("max_cells")
+        self._unseeded_env = env is None
         if _init_setup_model and env is not None:
             self._setup_model()
 
@@ -204,7 +214,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         arguments = {name: attributes[name] for name in _SHARED}
         partition = attributes["partition_class"] or self.partition_name
         return self.policy_class(  # type: ignore[return-value]
-            self.observation_space, self.action_space, self.lr_schedule, partition=partition, on_policy=self.on_policy, **arguments
+            attributes["observation_space"], attributes["action_space"], self.lr_schedule, partition=partition, on_policy=self.on_policy, **arguments
         )
 
     def _override(self, overrides: dict[str, Any]) -> None:
@@ -279,10 +289,100 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         progress_bar: bool = False,
     ) -> A:
         """As for DQN. Cells, values, memory and exploration carry on from where they were."""
+        self._require_env()
+        teacher = self._teacher()
+        self.policy.task.fixed = teacher is not None
+        self._run(teacher or self._explore, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        if teacher is not None:
+            anchor_to_memory(self.policy)
+        return self
+
+    def fit(self: A, log: "Log", progress_bar: bool = True) -> A:
+        """
+        Learn from logged transitions, with no env. The policy departs from the logged one only as far as the evidence goes.
+
+        Spaces and names come from the log, unless the model has its own. ``learn()`` goes on from here.
+        Afterwards ``fit_report`` says how much of the policy rests on evidence; ``progress_bar`` also prints it.
+        """
+        if "policy" not in vars(self):
+            self.observation_space, self.action_space, self.spaces_from_log = log.observation_space, log.action_space, True
+            self.observation_names = self.observation_names or log.observation_names
+            self.action_names = self.action_names or log.action_names
+            self._setup_model()
+        self.policy.task.gamma = number("gamma", self.gamma, 0, 1)
+        self.fit_report = fit_transitions(self.policy, transitions_of(log, self.policy), progress_bar)
+        self.buffer_size = self.policy.task.buffer_size
+        return self
+
+    def imitate(self: A, teacher: Any, steps: int, callback: MaybeCallback = None, progress_bar: bool = False) -> A:
+        """
+        Learn to act as ``teacher`` does: the model drives, and the teacher labels the states that it reaches.
+
+        :param teacher: an SB3 model, or a callable from one observation to an action
+        """
+        self._require_env()
+        self.policy.task.fixed = False
+        student = Student(self.policy, Teacher(teacher, self.policy, "teacher", deterministic=True))
+        self._run(student, steps, callback, None, None, True, progress_bar)
+        student.finish()
+        return self
+
+    def shrink(self: A, max_cells: int) -> A:
+        """A new model that acts like this one with at most ``max_cells`` cells. It needs no env."""
+        arguments = {name: getattr(self, name) for name in _SHARED} | {"max_cells": integer("max_cells", max_cells, 1)}
+        small = type(self)(self.policy_class, None, partition=self.partition_class, **arguments)  # type: ignore[arg-type]
+        small.observation_space, small.action_space = self.observation_space, self.action_space
+        small.spaces_from_log = self.spaces_from_log
+        small._setup_model()
+        distil(self.policy, small.policy)
+        if self.env is not None:
+            small.set_env(self.env)
+        return small
+
+    def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
+        """As in SB3, with any number of envs. A model that took its spaces from a log is refitted to those of ``env``."""
+        env = self._wrap_env(maybe_make_env(env, self.verbose), self.verbose)
+        if "policy" not in vars(self):
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self._setup_model()
+        elif self.spaces_from_log and (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
+            policy = self._build_policy(vars(self) | {"observation_space": env.observation_space, "action_space": env.action_space})
+            transfer(self.policy, policy)
+            self.policy, self.observation_space, self.action_space = policy, env.observation_space, env.action_space
+        before, self.n_envs = getattr(self, "n_envs", None), env.num_envs
+        try:
+            super().set_env(env, force_reset or before != env.num_envs)
+        except ValueError:
+            self.n_envs = before or 1
+            raise
+        self.spaces_from_log = False
+        if self.seed is not None and self._unseeded_env:
+            env.seed(self._lifetime_seed())
+        self._unseeded_env = False
+
+    def _lifetime_seed(self) -> int:
+        """With the saved seed alone, each piece of training would meet the same episodes."""
+        seed, steps = self.seed or 0, self.policy.explorer.steps
+        return int(np.random.SeedSequence([seed, steps]).generate_state(1)[0] >> 1) if steps else seed
+
+    def _require_env(self) -> None:
         if self.env is None:
             raise ValueError("The model has no env: pass env= to the constructor or to load(), or call set_env().")
+
+    def _run(
+        self,
+        behave: Behaviour,
+        total_timesteps: int,
+        callback: MaybeCallback,
+        log_interval: int | None,
+        tb_log_name: str | None,
+        reset_num_timesteps: bool,
+        progress_bar: bool,
+    ) -> None:
+        """The learning loop, with the actions that ``behave`` chooses."""
+        assert self.env is not None
         policy, normalizer, before = self.policy, self._vec_normalize_env, self._last_obs
-        tb_log_name, teacher = tb_log_name or type(self).__name__, self._teacher()
+        tb_log_name = tb_log_name or type(self).__name__
         policy.normalization.connect(self.env, normalizer)
         with policy.normalization.bypassed(normalizer):
             total_timesteps, callback = self._setup_learn(
@@ -294,7 +394,6 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
                 assert self.exploration_initial_eps is not None and self.exploration_final_eps is not None
                 schedule = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
                 policy.explorer.plan(*schedule, total_timesteps - self.num_timesteps)
-            policy.task.fixed = teacher is not None
             callback.on_training_start(locals(), globals())
             going = True
             while going and self.num_timesteps < total_timesteps:
@@ -302,13 +401,12 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
                 policy.task.gamma = number("gamma", self.gamma, 0, 1)  # as with DQN, users may set it
                 callback.update_locals({"env": self.env, "replay_buffer": self.replay_buffer})
                 stop = min(self.num_timesteps + ROLLOUT_STEPS, total_timesteps)
-                going = self._collect(stop, teacher or self._explore, callback, log_interval)
+                going = self._collect(stop, behave, callback, log_interval)
                 callback.on_rollout_end()
         except BaseException:
             self._last_obs = None  # the env may be a step ahead of us, so the next learn() must reset it
             raise
         callback.on_training_end()
-        return self
 
     def _resume_rollout(self, raw: bool) -> None:
         """Episodes, and SARSA's pending actions, outlive a call of ``learn()`` unless the env was reset."""
@@ -352,7 +450,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     def _explore(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
         explorer, function = self.policy.explorer, self.policy.estimator.function
         if per_env:
-            return explorer.choose(function, x, masks, explorer.steps < self.learning_starts)
+            return explorer.choose(function, x, masks, explorer.steps < self.learning_starts and not explorer.head_start)
         return explorer.choose_once(function, x, masks, explorer.rng)
 
     def _commit(self, block: Transitions, waits: bool) -> None:
@@ -389,7 +487,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         self.logger.dump(step=self.num_timesteps)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rollout", "_given_partition", "fixed_policy"]
+        return [*super()._excluded_save_params(), "_rollout", "_given_partition", "_unseeded_env", "fixed_policy"]
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """
@@ -421,17 +519,13 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = integer("stats_window_size", kwargs.pop("stats_window_size"), 1)
         overrides = {name: kwargs.pop(name) for name in [*_SHARED, "partition"] if name in kwargs}
-        env = None if env is None else maybe_make_env(env, 0)
-        model = super().load(path, env, "cpu", custom_objects, print_system_info, force_reset, _overrides=overrides, **kwargs)
-        explorer = model.policy.explorer
-        if model.seed is not None:  # with the saved seed alone, each piece of training would meet the same episodes
-            seed = int(np.random.SeedSequence([model.seed, explorer.steps]).generate_state(1)[0] >> 1) if explorer.steps else model.seed
-            if model.env is not None:
-                model.env.seed(seed)
-            if reseeded:
-                model.policy.reseed(seed)
+        model = super().load(path, None, "cpu", custom_objects, print_system_info, force_reset, _overrides=overrides, **kwargs)
+        if reseeded:
+            model.policy.reseed(model._lifetime_seed())
         if rescheduled:
-            explorer.progress = 0.0
+            model.policy.explorer.progress = model.policy.explorer.head_start = 0.0
+        if env is not None:
+            model.set_env(env, force_reset)
         if "estimator_kwargs" in overrides:
             model.policy.learner.reconfigure()
         return model

@@ -23,6 +23,7 @@ from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.settings import build, component
 from sb3_stateagg.values import ESTIMATORS, Estimator, Fitted, Function, Memory, Task
 from sb3_stateagg.values.actions import NO_MASKS
+from sb3_stateagg.values.anchor import Anchor
 
 P = TypeVar("P", bound="AggregationPolicy")
 
@@ -77,6 +78,11 @@ class AggregationPolicy(BasePolicy):
     def memory(self) -> Memory | None:
         """The remembered transitions of a fitted estimator."""
         return self.estimator.memory if isinstance(self.estimator, Fitted) else None
+
+    @property
+    def anchor(self) -> Anchor | None:
+        """The demonstrations that the policy stays near, if any."""
+        return self.estimator.anchor if isinstance(self.estimator, Fitted) else None
 
     def layout(self) -> dict[str, Any]:
         """The arguments that shape the learned state, as they took effect."""
@@ -183,6 +189,8 @@ class AggregationPolicy(BasePolicy):
         state = self._state()
         if self.memory and self._saves_memory:
             state |= {f"memory.{key}": array for key, array in self.memory.state_dict().items()}
+        if self.anchor is not None:
+            state |= {f"anchor.{key}": array for key, array in self.anchor.state_dict().items()}
         destination.update({prefix + key: th.from_numpy(array) for key, array in state.items()})
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
@@ -195,7 +203,7 @@ class AggregationPolicy(BasePolicy):
         try:
             arrays = {key: th.as_tensor(value).cpu().numpy() for key, value in state_dict.items()}
             given = migrate(arrays, getattr(self.estimator, "noise", 0.0))
-            own = {key for key in given if not (key.startswith("memory.") and self.memory is not None)}
+            own = {key for key in given if not (key.startswith(("memory.", "anchor.")) and self.memory is not None)}
             missing, unexpected = sorted(set(present) - own), sorted(own - set(present))
             if strict and (missing or unexpected):
                 raise RuntimeError(
@@ -208,6 +216,8 @@ class AggregationPolicy(BasePolicy):
                         each.load_state_dict(_part(present | given, part))
                 if memory := _part(given, part := "memory"):
                     self.remember(memory)
+                if (anchor := _part(given, part := "anchor")) and isinstance(self.estimator, Fitted):
+                    self.estimator.anchor = Anchor.restored(anchor, len(self.observations.coordinates), self.task.actions)
         except (ValueError, KeyError) as error:  # SB3's load() would mistake a ValueError for an old DQN file
             raise RuntimeError(f"The saved state is damaged or does not fit this model. In its {part} part, {error}") from error
         return th.nn.modules.module._IncompatibleKeys(missing, unexpected)

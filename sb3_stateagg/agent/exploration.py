@@ -14,6 +14,7 @@ from sb3_stateagg.values import ActionSet, Choice, Function, Transitions
 MAX_HOLD = 30
 ENOUGH_CLUES = 10
 HALF_LIFE = 10_000  # steps after which the default schedule is halfway from its initial rate to its final one
+HEAD_START = 0.9
 PATIENCE = 4  # an episode this many times longer than usual, where ending is the goal, is going in circles
 
 
@@ -45,7 +46,7 @@ class Exploration:
         """
         epsilon, randomness = self.mixture(rate)
         temperature = function.temperature(randomness) if randomness else 0.0
-        return function.actions.sample(function.scores(x), masks, function.softness, epsilon, temperature, draws)
+        return function.actions.sample(function.preferences(x), masks, function.softness, epsilon, temperature, draws)
 
 
 @dataclass
@@ -102,7 +103,7 @@ class Explorer(Stateful):
     """
 
     learned: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("progress", "steps", "clues", "rate", "first_reward", "rewards_differ", "patience"), ""),
+        **dict.fromkeys(("progress", "steps", "clues", "rate", "first_reward", "rewards_differ", "patience", "head_start"), ""),
         "generator": "bytes",
     }
 
@@ -115,6 +116,7 @@ class Explorer(Stateful):
         self.first_reward = np.inf
         self.rewards_differ = False
         self.patience = np.inf
+        self.head_start = 0.0  # the progress that demonstrations stand in for
         self.rng = np.random.default_rng()
         self._schedule: tuple[float, float, float | None] = 0.0, 0.0, 0.0
         self.restart(0)
@@ -144,7 +146,11 @@ class Explorer(Stateful):
             self.progress = self.steps / (self.steps + X.get("half", HALF_LIFE))
         elif self.progress < 1:
             self.progress = min(max(self.progress, self.steps / span), 1.0) if span else 1.0
-        self.rate = final + (1 - self.progress) * (initial - final)
+        self.rate = final + (1 - max(self.progress, self.head_start)) * (initial - final)
+
+    def stay_near(self) -> None:
+        """Note that the policy comes from demonstrations: explore around it, with no random start and no search."""
+        self.head_start, self.clues = X.get("head", HEAD_START), max(self.clues, ENOUGH_CLUES)
 
     @property
     def generator(self) -> np.ndarray:

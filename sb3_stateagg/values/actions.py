@@ -229,12 +229,16 @@ class ActionSet:
         _outlook(scores, rows, self.levels, masks, softness, epsilon, temperature, out)
         return Outlook(*out)
 
-    def temperatures(self, scores: np.ndarray, masks: np.ndarray = NO_MASKS) -> np.ndarray:
+    def gaps(self, scores: np.ndarray) -> float:
+        """The typical difference that the choice of an action makes."""
+        first = scores[:, np.repeat(self.firsts, self.sizes)] * np.repeat(self.levels > 0, self.sizes)
+        return float(np.abs(scores - first).mean())
+
+    def temperatures(self, scores: np.ndarray, masks: np.ndarray = NO_MASKS, softness: float = 0.0) -> np.ndarray:
         """The temperatures at which the mean spread over these states is each of ``RATES``."""
         rows = np.arange(len(scores))
-        first = scores[:, np.repeat(self.firsts, self.sizes)] * np.repeat(self.levels > 0, self.sizes)
-        ladder = (np.abs(scores - first).mean() or 1e-30) * np.geomspace(1e-5, 1e3, 21)
-        spreads = [self.outlook(scores, rows, masks, 0.0, 0.0, each).spread.mean() for each in ladder]
+        ladder = (self.gaps(scores) + softness or 1e-30) * np.geomspace(1e-5, 1e3, 21)
+        spreads = [self.outlook(scores, rows, masks, softness, 0.0, each).spread.mean() for each in ladder]
         # Exact ties stay random at every temperature, and masks may leave no choice: only what lies between counts.
         spreads = np.maximum.accumulate(spreads) - spreads[0] + 1e-9 * np.arange(len(ladder))
         return np.r_[0.0, np.exp(np.interp(RATES[1:], spreads / spreads[-1], np.log(ladder)))]

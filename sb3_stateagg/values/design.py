@@ -78,10 +78,10 @@ class Modes:
         """Every mode at every state, in float32."""
         return self.basis.features(x, np.float32) @ self._rotation
 
-    def express(self, values: np.ndarray) -> np.ndarray:
+    def express(self, values: np.ndarray, penalty: float = JITTER) -> np.ndarray:
         """Kernel weights, of shape (columns, cells), that reproduce ``values`` at ``x``."""
         features = self._on_x.astype(np.float64)
-        return solve(cholesky(features.T @ features, JITTER), features.T @ values).T @ self.from_modes
+        return solve(cholesky(features.T @ features, penalty), features.T @ values).T @ self.from_modes
 
 
 class Design:

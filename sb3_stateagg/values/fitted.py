@@ -10,6 +10,7 @@ from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.settings import setting
+from sb3_stateagg.values.anchor import Anchor, Habit
 from sb3_stateagg.values.base import Estimator
 from sb3_stateagg.values.functions import Function, Table
 from sb3_stateagg.values.inheritance import Inheritance
@@ -40,6 +41,9 @@ class Solver(Protocol):
     def fit(self, backup: Backup) -> None:
         """Fit a target for each transition."""
 
+    def pull(self, function: Function) -> np.ndarray:
+        """The pull of ``function`` at the same states as :meth:`predict`."""
+
     def function(self) -> Function:
         """The result."""
 
@@ -65,6 +69,8 @@ class Fitted(Estimator):
     def _start(self) -> None:
         self.seen = 0
         self.until_due = min(self.task.train_freq, 100)
+        self.anchor: Anchor | None = None
+        self._habit: Habit | None = None
         self.remember(Memory(self.task.buffer_size))
 
     def remember(self, memory: Memory) -> None:
@@ -90,20 +96,32 @@ class Fitted(Estimator):
         if not len(self.memory):
             return function
         batch, successor = self._batch()
-        solver = self._solver(function, batch)
-        targets = Targets(batch.data, successor, self.task, function, self.trace, self.stale_trace)
+        solver, pull = self._solver(function, batch), None
+        anchor = self.anchor = None if self.anchor is None or self.anchor.released(self.seen) else self.anchor
+        if anchor is not None:
+            self._habit = anchor.habit(function, self._habit)
+            function = self._tempered(function, batch.data)
+            pull = solver.pull(function)
+        targets = Targets(batch.data, successor, self.task, function, pull, self.trace, self.stale_trace)
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())
             solver.fit(backup)
         function = self._conclude(function, solver.function(), batch, backup)
-
-        recent = batch.data.rows(slice(-RECENT, None, 8))
-        temperatures = self.actions.temperatures(function.scores(np.ascontiguousarray(recent.next_obs)), recent.next_mask.copy())
-        function = replace(function, temperatures=temperatures)
         self.loss = float(np.square(backup.error).mean())
         self.n_updates += self.sweeps
         self.until_due = max(min(self._interval(), self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
-        return replace(function, softness=X.get("softness", 1.0) * function.temperature(X.get("softrate", 0.2)))
+        return self._tempered(function, batch.data)
+
+    def _tempered(self, function: Function, data: Transitions) -> Function:
+        """``function`` with the softness and the temperatures that suit the recent states, and with the anchor's pull."""
+        recent = data.rows(np.arange(len(data.reward))[-RECENT::8])
+        function = replace(function, pull=None, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask))
+        function = replace(function, softness=X.get("softness", 1.0) * function.temperature(X.get("softrate", 0.2)))
+        if self.anchor is None or self._habit is None:
+            return function
+        function = self.anchor.hold(function, self._habit, self.seen)
+        temperatures = self.actions.temperatures(function.preferences(recent.next_obs), recent.next_mask, function.softness)
+        return replace(function, temperatures=temperatures)
 
     def _batch(self) -> tuple[Batch, np.ndarray]:
         """The inherited evidence, then the memory; and where each row's next state is."""
@@ -125,6 +143,7 @@ class Fitted(Estimator):
 
     def _restore_from(self, state: State) -> None:
         super()._restore_from(state)
+        self.anchor = self._habit = None
         self.remember(Memory(self.task.buffer_size))
 
     @abstractmethod
@@ -157,6 +176,10 @@ class TableSolver:
     def fit(self, backup: Backup) -> None:
         totals = np.bincount(self.entries, self.weights * backup.returns, self.values.size).reshape(self.values.shape)
         np.divide(totals, self.visits, out=self.values, where=self.visits > 0)
+
+    def pull(self, function: Function) -> np.ndarray:
+        assert function.pull is not None
+        return function.pull.take(self.cells, axis=0)
 
     def function(self) -> Table:
         return replace(self.table, values=self.values, visits=self.visits)

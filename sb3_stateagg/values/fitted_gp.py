@@ -76,6 +76,10 @@ class KernelSolver:
         self.weights[1:] += prior
         X["_trust"] = self.trust
 
+    def pull(self, function: Function) -> np.ndarray:
+        assert function.pull is not None
+        return self.design.project(function.pull @ self.design.modes.to_modes, self.loose)
+
     def function(self) -> Expansion:
         weights, visits = self.weights @ self.design.modes.from_modes, self.design.visits
         if self.design.actions.joint:  # the one column of scores is the whole value
@@ -140,11 +144,19 @@ class FittedGP(Fitted):
         data, size = self.memory.transitions, POINTS_PER_CELL * min(self.partition.max_cells, self.seen // 20 + 1)
         points = self.actions.taken(data.obs, data.action)
         sample = draw_by_need(points, states, need_of(backup), min(max(size, 1024), len(points)), rng)
+        functions = [self.latest]
+        if self.anchor is not None and (habit := self._habit) is not None:
+            # Cells must also serve the demonstrations; and only those, where the policy is to copy them.
+            copying = self.anchor.copies(habit, self.seen)
+            need = habit.residuals + X.get("hneed", 0.5) * habit.residuals.mean() + 1e-30
+            shown = habit.x[rng.choice(len(need), len(sample), p=need / need.sum())]
+            sample = np.where(rng.random((len(sample), 1)) < (1.0 if copying else 0.3), shown, sample)
+            functions = [habit.mean] if copying else [self.latest]
         self._sample = sample
-        if not self.learn_relevance or len(self.latest.basis) < MIN_GUIDED_CELLS:
+        if not self.learn_relevance or len(self.latest.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
             return Guide(sample)
         with one_thread():
-            return Guide(sample, slopes_of(self.latest, sample))
+            return Guide(sample, slopes_of(functions[0], sample))
 
     def repartition(self, parents: np.ndarray) -> None:
         """Fit each function's old values with the new kernels, and refit."""
@@ -208,6 +220,7 @@ class FittedGP(Fitted):
     def _conclude(self, before: Function, fitted: Function, batch: Batch, backup: Backup) -> Function:
         assert isinstance(before, Expansion) and isinstance(fitted, Expansion)
         share = min((self.seen - self.fitted_at) / (self.averaging * self._bulk), 1.0) if self.averaging else 1.0
+        share = share or 0.5  # with no new transitions, as on a log
         self.latest, self.fitted_at = fitted, self.seen
         if not batch.data.terminated.any():
             # With no termination to pin them, values share an error that each sweep shrinks only by about gamma.

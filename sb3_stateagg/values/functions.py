@@ -17,10 +17,13 @@ from scipy.linalg import blas
 from sb3_stateagg._utils.state import State
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Partition
+from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.scaling import Taming
 from sb3_stateagg.values.actions import NO_MASKS, RATES, ActionSet
 from sb3_stateagg.values.algebra import inverse
 from sb3_stateagg.values.basis import CHUNK, Basis
+from sb3_stateagg.values.design import Modes
+from sb3_stateagg._utils.knobs import X
 
 F = TypeVar("F", bound="Function")
 
@@ -39,10 +42,24 @@ class Function(ABC):
     softness: float = 0.0
     #: The Boltzmann temperature for each of ``RATES``.
     temperatures: np.ndarray = field(default_factory=lambda: np.zeros(len(RATES)))
+    #: What keeps the policy near demonstrations, if there are any: more weights for the scores, in choosing only.
+    pull: np.ndarray | None = None
 
     @abstractmethod
     def scores(self, x: np.ndarray) -> np.ndarray:
         """Shape (n, ``actions.width``)."""
+
+    @abstractmethod
+    def preferences(self, x: np.ndarray) -> np.ndarray:
+        """The scores by which actions are chosen: :meth:`scores`, with the pull."""
+
+    @abstractmethod
+    def regress(self: F, x: np.ndarray, targets: np.ndarray) -> F:
+        """A function on the same cells whose scores at ``x`` fit ``targets``."""
+
+    @abstractmethod
+    def pulled(self: F, towards: F, strength: float) -> F:
+        """This function, with a pull of ``strength`` times the scores of ``towards``."""
 
     def base(self, x: np.ndarray) -> np.ndarray:
         """What the values of all actions share."""
@@ -54,7 +71,7 @@ class Function(ABC):
 
     def best(self, x: np.ndarray, masks: np.ndarray = NO_MASKS) -> np.ndarray:
         """The greedy action in each state."""
-        return self.actions.greedy(self.scores(x), masks, self.softness)
+        return self.actions.greedy(self.preferences(x), masks, self.softness)
 
     def cells(self, x: np.ndarray) -> np.ndarray:
         """One cell per state: with joint codevectors, the one that goes with the best action."""
@@ -64,7 +81,7 @@ class Function(ABC):
         """The variance left at each state, where 1 is the variance before any data."""
         points = self.actions.points(x)
         novelty = self.partition.novelty(points).reshape(len(x), self.actions.n_points).min(axis=1)
-        return np.maximum(self._variance(points), novelty)
+        return np.maximum(self._variance(points), novelty) if self.visits.any() else np.ones(len(x))
 
     def temperature(self, rate: float) -> float:
         """The temperature at which actions have ``rate`` times the variance of uniformly random ones."""
@@ -76,7 +93,8 @@ class Function(ABC):
 
     def remap(self: F, partition: Partition, parents: np.ndarray) -> F:
         """This function on new cells, each with the old cell that it inherits from."""
-        return replace(self, partition=copy(partition), visits=self.visits[parents] / np.bincount(parents)[parents, None])
+        visits = self.visits[parents] / np.bincount(parents)[parents, None]
+        return replace(self, partition=copy(partition), visits=visits, pull=None)
 
     def state(self) -> State:
         """Everything but the partition and the actions, under the keys of the file format."""
@@ -116,7 +134,26 @@ class Table(Function):
         return cls(actions=actions, partition=copy(partition), visits=values.copy(), values=values)
 
     def scores(self, x: np.ndarray) -> np.ndarray:
-        return self.values.take(self.partition.locate(self.actions.points(x)), axis=0).reshape(len(x), self.actions.width)
+        return self._read(x, self.values)
+
+    @cached_property
+    def policy_values(self) -> np.ndarray:
+        """``values`` with the pull."""
+        return self.values if self.pull is None else self.values + self.pull
+
+    def preferences(self, x: np.ndarray) -> np.ndarray:
+        return self._read(x, self.policy_values)
+
+    def regress(self, x: np.ndarray, targets: np.ndarray) -> "Table":
+        return replace(self, values=cell_means(targets, self.partition.locate(x), np.zeros_like(self.values)), pull=None)
+
+    def pulled(self, towards: "Table", strength: float) -> "Table":
+        # An action that was never tried in a cell has no evidence for it at all.
+        untried = (self.visits == 0) & (towards.values == 0)
+        return replace(self, pull=strength * towards.values - untried * (2 * np.ptp(self.values)))
+
+    def _read(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return values.take(self.partition.locate(self.actions.points(x)), axis=0).reshape(len(x), self.actions.width)
 
     def influence(self, points: np.ndarray) -> np.ndarray:
         return 1.0 * (self.partition.locate(points)[:, None] == np.arange(len(self.values)))
@@ -125,11 +162,11 @@ class Table(Function):
         return replace(super().remap(partition, parents), values=self.values[parents])
 
     def state(self) -> State:
-        return {**super().state(), "values": self.values}
+        return {**super().state(), "values": self.values, "pull": _or_empty(self.pull)}
 
     def restored(self, state: State, partition: Partition) -> "Table":
         values = shaped(state, "values", partition.n_cells, self.actions.n_columns)
-        return replace(super().restored(state, partition), values=values)
+        return replace(super().restored(state, partition), values=values, pull=_pull(state, values))
 
     def _variance(self, points: np.ndarray) -> np.ndarray:
         return 1 / (1 + self.visits[self.partition.locate(points)].reshape(-1, self.actions.width).sum(axis=1))
@@ -161,9 +198,27 @@ class Expansion(Function):
         )
 
     def scores(self, x: np.ndarray) -> np.ndarray:
+        return self._read(x, self.weights[1:])
+
+    @cached_property
+    def policy_weights(self) -> np.ndarray:
+        """The weights of the scores, with the pull."""
+        return self.weights[1:] if self.pull is None else self.weights[1:] + self.pull
+
+    def preferences(self, x: np.ndarray) -> np.ndarray:
+        return self._read(x, self.policy_weights)
+
+    def regress(self, x: np.ndarray, targets: np.ndarray) -> "Expansion":
+        modes = Modes(self.basis, x)
+        return replace(self, weights=np.vstack([np.zeros(len(self.basis)), modes.express(targets, X.get("hridge", 0.003))]), pull=None)
+
+    def pulled(self, towards: "Expansion", strength: float) -> "Expansion":
+        return replace(self, pull=strength * towards.weights[1:])
+
+    def _read(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.actions.joint:
-            return self.basis.combine(self.actions.points(x), self.weights[1:]).reshape(len(x), self.actions.width)
-        return self.basis.combine(x, self.weights[1:])
+            return self.basis.combine(self.actions.points(x), weights).reshape(len(x), self.actions.width)
+        return self.basis.combine(x, weights)
 
     def base(self, x: np.ndarray) -> np.ndarray:
         return super().base(x) if self.actions.joint else self.offset + self.basis.combine(x, self.weights[:1])[:, 0]
@@ -187,6 +242,7 @@ class Expansion(Function):
         return {
             **super().state(),
             "weights": self.weights,
+            "pull": _or_empty(self.pull),
             "noise": np.array(self.noise),
             "centre_noise": self.centre_noise,
             "taming": basis.taming.table,
@@ -207,18 +263,21 @@ class Expansion(Function):
         return replace(
             super().restored(state, partition),
             basis=basis,
-            weights=shaped(state, "weights", 1 + self.actions.n_columns, n),
+            weights=(weights := shaped(state, "weights", 1 + self.actions.n_columns, n)),
+            pull=_pull(state, weights[1:]),
             noise=float(shaped(state, "noise")),
             centre_noise=shaped(state, "centre_noise", n),
         )
 
     def _covariance(self, points: np.ndarray) -> np.ndarray:
-        """The prior covariance of each point with each centre. A point has the width of its cell."""
+        """The prior covariance of each point with each centre. A point's width is a smooth mean of those around it."""
         basis = self.basis
         features, squares = basis.features(points), 1 / basis.sharpness
         if not np.ptp(squares):
             return features
-        return basis.paciorek((1 / features - 1) * squares, squares[self.partition.locate(points)])
+        distances = np.maximum(1 / features - 1, 0) * squares
+        closeness = np.square((distances.min(axis=1, keepdims=True) + 1e-30) / (distances + 1e-30))
+        return basis.paciorek(distances, np.exp(closeness @ np.log(squares) / closeness.sum(axis=1)))
 
     def _variance(self, points: np.ndarray) -> np.ndarray:
         """Eq. 12; with joint codevectors, its mean over actions."""
@@ -230,6 +289,14 @@ class Expansion(Function):
                 product = blas.dtrmm(2.0, matrix, k.T, lower=True).T - matrix.diagonal() * k
                 explained[start : start + CHUNK] = np.einsum("ik,ik->i", product, k)
         return (1 - explained + self.noise).reshape(-1, self.actions.n_points).mean(axis=1)
+
+
+def _or_empty(pull: np.ndarray | None) -> np.ndarray:
+    return np.zeros(0) if pull is None else pull
+
+
+def _pull(state: State, like: np.ndarray) -> np.ndarray | None:
+    return shaped(state, "pull", *like.shape) if state["pull"].size else None
 
 
 def shaped(state: State, key: str, *shape: int) -> np.ndarray:

@@ -219,6 +219,7 @@ class TDGP(TDTable):
         self.values = np.zeros((self.partition.n_cells, self.actions.n_columns))
         basis = Basis.of(self.partition, self.length_scale, local=False)
         self.function = Expansion.zero(self.partition, self.actions, basis, self.noise, self.actions.n_columns)
+        self.repartition(np.arange(len(basis)))
 
     def _learn(self, block: Transitions, rate: float) -> None:
         function, actions = self.function, self.actions

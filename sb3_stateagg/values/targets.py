@@ -62,15 +62,17 @@ class Targets:
 
     :param successor: as from ``Memory.successors``
     :param acting: the function whose temperature and softness define the policies
+    :param pull: at the same states as the scores, what keeps the policy near demonstrations
     :param trace: lambda, where the next action is one that the values prefer
     :param stale_trace: lambda where it was preferred only when it was taken. Exploratory actions cut the trace.
     """
 
     def __init__(
-        self, data: Transitions, successor: np.ndarray, task: Task, acting: Function, trace: float, stale_trace: float
+        self, data: Transitions, successor: np.ndarray, task: Task, acting: Function, pull: np.ndarray | None, trace: float, stale_trace: float
     ) -> None:
         self.data, self.successor, self.task, self.softness = data, successor, task, acting.softness
         self.temperature, self.trace = acting.temperature(task.randomness), trace
+        self.pull = pull
         self.next_row = np.maximum(successor, 0)
         self.stale = stale_trace * data.greedy.take(self.next_row, mode="clip")
         self.terms = task.actions.terms(data.action)
@@ -87,7 +89,11 @@ class Targets:
         policy = (task.epsilon, self.temperature) if task.on_policy or X.get("soft", 1) else (0.0, 0.0)
         if X.get("soft", 1) and not task.on_policy:
             policy = (0.0, self.temperature * X.get("soft", 1))
-        best, expected, _ = task.actions.outlook(scores, rows, data.next_mask, self.softness, *policy)
+        if self.pull is None:
+            best, expected, _ = task.actions.outlook(scores, rows, data.next_mask, self.softness, *policy)
+        else:
+            following = scores[rows]
+            best = expected = task.actions.part(following, task.actions.greedy(following + self.pull[rows], data.next_mask, self.softness))
         next_base, next_taken = base[rows], taken.take(rows, mode="clip")
         next_value, regret = next_base + expected, np.maximum(next_base + best - next_taken, 0)
         if self.temperature:
