@@ -34,6 +34,7 @@ from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.settings import integer, number
 from sb3_stateagg.values import Choice, Estimator, Memory, Transitions
+from sb3_stateagg.values.support import support_of
 
 A = TypeVar("A", bound="AggregationAlgorithm")
 File = str | Path | io.BufferedIOBase
@@ -268,6 +269,13 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """As for DQN, with ``action_masks`` as in sb3-contrib."""
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
+
+    def status(self, observation: Any) -> int | np.ndarray:
+        """For one observation or a batch: 0 if it is familiar, 1 if it is not finite, 2 if it is far from the training data."""
+        policy = self.policy
+        x, batched = policy.observations.flatten(observation)
+        codes = support_of(policy.estimator).status(policy.normalization.undo(x) if policy.normalization.active else x)
+        return codes if batched else int(codes[0])
 
     def learn(
         self: A,
