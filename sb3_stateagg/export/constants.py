@@ -4,6 +4,8 @@ import textwrap
 
 import numpy as np
 
+from sb3_stateagg.export.dialect import DTYPES
+
 _C_TYPES = {
     "float32": "float",
     "float64": "double",
@@ -12,21 +14,48 @@ _C_TYPES = {
 
 
 class Constants:
-    """The ``static const`` arrays of a header, and their size. ``$`` stands for the header's name."""
+    """
+    The ``static const`` arrays of a header, and their size. ``$`` stands for the header's name.
 
-    def __init__(self) -> None:
+    :param real: the C type of the header's arithmetic
+    """
+
+    def __init__(self, real: str = "double") -> None:
+        self.real = real
         self.source = ""
         self.n_bytes = 0
 
     def add(self, name: str, values: np.ndarray, dtype: type | None = None) -> None:
-        """Declare ``$_name``. Whole numbers without a ``dtype`` get the smallest type that holds them."""
+        """
+        Declare ``$_name`` as an ordinary array, which an AVR keeps in RAM.
+
+        Whole numbers without a ``dtype`` get the smallest type that holds them.
+        """
+        self._declare(name, values, dtype or _smallest(values), "")
+
+    def reals(self, name: str, values: np.ndarray, c_type: str | None = None) -> None:
+        """Declare ``$_name`` in flash, to be read through ``$$_REAL``."""
+        self._declare(name, values, DTYPES[c_type or self.real], " $$_FLASH")
+
+    def wholes(self, name: str, values: np.ndarray) -> None:
+        """Declare ``$_name``, which has no negative numbers, in flash, to be read through ``$$_WHOLE``."""
+        self._declare(name, values, _smallest(values), " $$_FLASH")
+
+    def rounded_up(self, thresholds: np.ndarray) -> np.ndarray:
+        """Finite reals that every other real reaches exactly when it reaches ``thresholds``."""
+        dtype = DTYPES[self.real]
+        largest = np.finfo(dtype).max
+        nearest = thresholds.clip(-largest, largest).astype(dtype)
+        return np.where(nearest < thresholds, np.nextafter(nearest, largest), nearest)
+
+    def _declare(self, name: str, values: np.ndarray, dtype: type | np.dtype, storage: str) -> None:
         with np.errstate(over="ignore"):
-            array = values.astype(dtype or _smallest(values))
+            array: np.ndarray = values.astype(dtype)
         if not np.isfinite(array).all():
             raise ValueError(f"Cannot export: the {name} do not fit in a C {_C_TYPES[array.dtype.name]}.")
         shape = "".join(f"[{length}]" for length in array.shape)
         body = textwrap.fill(_literal(array), 110, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
-        self.source += f"static const {_C_TYPES[array.dtype.name]} $_{name}{shape} =\n{body};\n"
+        self.source += f"static const {_C_TYPES[array.dtype.name]} $_{name}{shape}{storage} =\n{body};\n"
         self.n_bytes += array.nbytes
 
 

@@ -1,81 +1,80 @@
-"""The C function that gives each action a score, in the order of its value."""
+"""The C function that gives the scores of an observation."""
 
 import numpy as np
 
-from sb3_stateagg.agent.normalization import Normalization
 from sb3_stateagg.export.cells import find_cell
 from sb3_stateagg.export.constants import Constants
-from sb3_stateagg.values import Estimator, Smoothed
+from sb3_stateagg.export.dialect import Types, literal
+from sb3_stateagg.export.frozen import FrozenPolicy, Kernels, Ranks
+from sb3_stateagg.export.snippets import add_distance, place, repeated
 
 
-def score_actions(estimator: Estimator, normalization: Normalization, constants: Constants, obs_type: str) -> str:
+def write_scores(policy: FrozenPolicy, types: Types, constants: Constants) -> str:
     """Add the constants, and return the source of ``$_scores(obs, scores)`` and what it calls."""
-    actions = estimator.actions
-    size, extra = len(normalization.mean), actions.embedding.shape[1]
-    smooth = isinstance(estimator, Smoothed)
-    real, dtype = ("float", np.float32) if smooth and obs_type == "float" else ("double", np.float64)
-    score_point = (
-        _smooth(estimator, constants, real, dtype) if isinstance(estimator, Smoothed) else _table(estimator, constants)
-    )
+    actions, scores, real = policy.actions, policy.scores, types.real
+    body = _kernels(scores, actions.n_columns, constants) if isinstance(scores, Kernels) else _ranks(scores, constants)
+    extra = actions.embedding.shape[1]
+    call = "return $_score_point(x, scores);"
+    if actions.joint and extra:
+        constants.reals("embedding", actions.embedding)
+        call = f"""for (int a = 0; a < {actions.width}; a++) {{
+        for (int j = 0; j < {extra}; j++) x[$$_OBS_SIZE + j] = $$_REAL($_embedding[a][j]);
+        if (!$_score_point(x, scores + a)) return 0;
+    }}
+    return 1;"""
+    return f"""\
+{body}
 
-    read = "obs[j]"
-    if normalization.active:  # VecNormalize clips; its shift and scale are already undone in the centres
-        reach = np.minimum(normalization.clip * normalization.deviation, np.finfo(np.float32).max / 2)
-        constants.add("lowest", normalization.mean - reach, dtype)
-        constants.add("highest", normalization.mean + reach, dtype)
-        read = "obs[j] < $_lowest[j] ? $_lowest[j] : obs[j] > $_highest[j] ? $_highest[j] : obs[j]"
-    call = "$_score_point(x, scores);"
-    if actions.joint:
-        constants.add("embedding", actions.embedding, dtype)
-        call = f"""for (int a = 0; a < {actions.n}; a++) {{
-        for (int j = 0; j < {extra}; j++) x[{size} + j] = $_embedding[a][j];
-        $_score_point(x, scores + a);
-    }}"""
-    return f"""{score_point}
-
-static inline void $_scores(const {obs_type} *obs, float *scores) {{
-    {real} x[{size + extra}];
-    for (int j = 0; j < {size}; j++) x[j] = {read};
+/* Returns 0 if the observation is not finite, or so large that the arithmetic overflows. */
+static inline int $_scores(const {types.obs} *obs, {real} *scores) {{
+    {real} x[$$_OBS_SIZE + {extra}];
+    if (!$_finite_{types.obs}s(obs, $$_OBS_SIZE)) return 0;
+    for (int j = 0; j < $$_OBS_SIZE; j++) x[j] = ({real})obs[j];
     {call}
 }}"""
 
 
-def _table(estimator: Estimator, constants: Constants) -> str:
-    """Ranks take less room than values, and keep every order and tie exactly."""
-    from scipy.stats import rankdata  # slow to import
-
-    values = estimator.values
-    ranks = rankdata(values, "dense", axis=None if estimator.actions.joint else 1).reshape(values.shape)
-    body = find_cell(estimator.partition, constants)
-    constants.add("ranks", ranks)
-    return f"""static inline long $_cell(const double *x) {{
+def _ranks(table: Ranks, constants: Constants) -> str:
+    real, body = constants.real, find_cell(table.partition, constants)
+    constants.wholes("ranks", table.ranks)
+    return f"""\
+static inline long $_cell(const {real} *x) {{
 {body}
 }}
 
-static inline void $_score_point(const double *x, float *scores) {{
+static inline int $_score_point(const {real} *x, {real} *scores) {{
     const long cell = $_cell(x);
-    for (int c = 0; c < {values.shape[1]}; c++) scores[c] = $_ranks[cell][c];
+    if (cell < 0) return 0;
+    for (int c = 0; c < {table.ranks.shape[1]}; c++) scores[c] = ({real})$$_WHOLE($_ranks[cell][c]);
+    return 1;
 }}"""
 
 
-def _smooth(estimator: Smoothed, constants: Constants, real: str, dtype: type) -> str:
-    """Only differences between actions matter, and ``float`` holds those far better than the values."""
-    basis, weights = estimator.basis, estimator.weights
-    first = 0 if estimator.actions.joint else min(1, len(weights) - 1)
-    weights = weights[first:] - weights[0] if first else weights
-    shift: np.ndarray = basis.shift.astype(dtype)
-    constants.add("shift", shift, dtype)
-    constants.add("scale", basis.scale, dtype)
-    constants.add("centres", (basis.points - shift) * basis.scale, dtype)
-    constants.add("weights", weights.T / (np.abs(weights).max() or 1.0), np.float32)
-    return f"""static inline void $_score_point(const {real} *x, float *scores) {{
-    {real} z[{len(shift)}], sums[{first + len(weights)}] = {{0}};
-    for (int j = 0; j < {len(shift)}; j++) z[j] = (x[j] - $_shift[j]) * $_scale[j];
-    for (int k = 0; k < {len(basis)}; k++) {{
-        {real} kernel = 1;
-        for (int j = 0; j < {len(shift)}; j++) kernel += (z[j] - $_centres[k][j]) * (z[j] - $_centres[k][j]);
-        kernel = 1 / kernel;
-        for (int c = 0; c < {len(weights)}; c++) sums[{first} + c] += $_weights[k][c] * kernel;
+def _kernels(kernels: Kernels, width: int, constants: Constants) -> str:
+    real, (cells, size), count = constants.real, kernels.centres.shape, len(kernels.columns)
+    constants.reals("centres", kernels.centres)
+    constants.reals("weights", kernels.weights)
+    square = literal(kernels.squares[0], real)
+    if np.ptp(kernels.squares):
+        constants.reals("squares", kernels.squares)
+        square = "$$_REAL($_squares[k])"
+    accumulate = "        sums[0] += $$_REAL($_weights[k][0]) / total;"
+    if count > 1:
+        accumulate = "        total = 1 / total;\n" + repeated("sums[#] += $$_REAL($_weights[k][#]) * total;", count)
+    column = f"{kernels.columns[0]} + c"
+    if (np.diff(kernels.columns) > 1).any():
+        constants.wholes("columns", kernels.columns)
+        column = "$$_WHOLE($_columns[c])"
+    return f"""\
+static inline int $_score_point(const {real} *x, {real} *scores) {{
+{place(kernels.placement, constants)}
+    {real} sums[{count}] = {{0}}, step, total = 0;
+    for (int k = 0; k < {cells}; k++) {{
+        total = {square};
+{add_distance(size)}
+{accumulate}
     }}
-    for (int c = 0; c < {first + len(weights)}; c++) scores[c] = (float)sums[c];
+    for (int c = 0; c < {width}; c++) scores[c] = 0;
+    for (int c = 0; c < {count}; c++) scores[{column}] = sums[c];
+    return $_finite_{real}s(&total, 1) && {"total > 0 && " * (count > 1)}$_finite_{real}s(sums, {count});
 }}"""

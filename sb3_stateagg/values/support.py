@@ -56,7 +56,9 @@ class Support:
         blank = np.zeros(size), np.zeros((size, 0)), np.zeros((0, 2, 0), np.uint8)
         if partition.coordinates.states:
             edges = _runs(partition, visited)
-            return cls(np.array([partition.coordinates.low, partition.coordinates.high]), *blank, edges if len(edges) else None)
+            return cls(
+                np.array([partition.coordinates.low, partition.coordinates.high]), *blank, edges if len(edges) else None
+            )
         if not len(sample):  # the partition was frozen from the start
             sample = partition.centres[visited]
         if not len(sample):
@@ -70,7 +72,7 @@ class Support:
             axes = _decorrelate((sample - origin) * np.isfinite(limits).all(axis=0))
             z = (sample - origin) @ axes
         boxes = _cover(z, min(max(partition.n_cells // 2, 2), len(z) // POINTS_PER_BOX, MAX_BOXES))
-        scale = (MIDDLE - 1) / np.abs(boxes).max(axis=(0, 1))
+        scale = (MIDDLE - 2) / np.abs(boxes).max(axis=(0, 1))
         return cls(limits, origin, axes * scale, np.floor(boxes * scale + MIDDLE).astype(np.uint8))
 
     def status(self, x: np.ndarray) -> np.ndarray:

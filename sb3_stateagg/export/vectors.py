@@ -1,0 +1,56 @@
+"""Observations with Python's answers, by which a target can test itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_stateagg.policies import AggregationPolicy
+from sb3_stateagg.values import Expansion, Function
+from sb3_stateagg.values.support import Support
+
+N_VECTORS = 4
+N_CANDIDATES = 128
+TOLERANCE = 0.01  # of a command's range
+_NUDGE = 1e-3  # of a coordinate's spread
+_ROUNDING = 1e-6  # of the sum of the magnitudes of a score's terms
+
+
+class Vectors(NamedTuple):
+    """A row of each for every test."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    statuses: np.ndarray
+
+
+def choose_vectors(policy: AggregationPolicy, function: Function, support: Support, dtype: type) -> Vectors:
+    """A few observations with different actions and statuses, none so near a boundary that rounding decides it."""
+    partition, whole = policy.partition, policy.observations.coordinates.whole
+    points = np.vstack([partition.sample[: partition.seen], function.partition.centres])[:, : len(whole)]
+    x = points[np.linspace(0, len(points) - 1, N_CANDIDATES).astype(int)]
+    x[-1] = 5 * x.max(axis=0) - 4 * x.min(axis=0)  # far from the data
+    x = np.where(whole, x.round(), x).astype(dtype).astype(float, order="C")
+    best, status, rng = function.best(x), support.status(x), np.random.default_rng(0)
+
+    scores, noise = function.scores(x), 0.0
+    if isinstance(function, Expansion):
+        terms = function.basis.features(function.actions.points(x)) @ np.abs(function.weights[1:]).T
+        noise = _ROUNDING * terms.reshape(scores.shape) / np.sqrt(len(function.basis))
+    doubts = np.zeros(len(x))
+    for _ in range(8):
+        nudge, error = _NUDGE * x[:-1].std(axis=0) * ~whole * rng.normal(size=x.shape), noise * rng.normal(size=scores.shape)
+        for side in (-1, 1):
+            doubts += support.status(x + side * nudge) != status
+            for other in (
+                function.best(x + side * nudge),
+                function.actions.greedy(scores + side * error, softness=function.softness),
+            ):
+                doubts += np.abs(other - best).reshape(len(x), -1).max(axis=1) > TOLERANCE
+
+    # Among the surest, take first those whose answer is new.
+    answers = np.c_[status, np.round(best).reshape(len(x), -1)]
+    sure = np.flatnonzero(doubts == doubts.min())
+    sure = sure[np.sort(np.unique(x[sure], axis=0, return_index=True)[1])]
+    new = np.isin(np.arange(len(sure)), np.unique(answers[sure], axis=0, return_index=True)[1])
+    rows = sure[np.lexsort((sure != len(x) - 1, ~new & (sure != len(x) - 1)))][:N_VECTORS]
+    return Vectors(x[rows], policy.action_codec.decode(best[rows]).reshape(len(rows), -1), status[rows])
