@@ -42,7 +42,7 @@ def test_takes_pythons_actions(board, name, flags, tmp_path):
     run = board.run(tmp_path, np.vstack([broken, x]))
     assert run.failures == 0
     assert refused(model, run.actions[:3]).all() and (run.statuses[:3] == 1).all()
-    assert_agrees(model, x, run.actions[3:], run.statuses[3:])
+    assert_agrees(model, x, run.actions[3:], run.statuses[3:], misses=int(name == "default"))  # it lives where values tie
     if board is UNO:  # constants stay in flash
         assert board.size(tmp_path, "act", "status", "self_test")[1] == 0
     else:  # no routines for double

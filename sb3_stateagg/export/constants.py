@@ -45,7 +45,7 @@ class Constants:
         """Finite reals that every other real reaches exactly when it reaches ``thresholds``."""
         dtype = DTYPES[self.real]
         largest = np.finfo(dtype).max
-        nearest = thresholds.clip(-largest, largest).astype(dtype)
+        nearest: np.ndarray = thresholds.clip(-largest, largest).astype(dtype)
         return np.where(nearest < thresholds, np.nextafter(nearest, largest), nearest)
 
     def _declare(self, name: str, values: np.ndarray, dtype: type | np.dtype, storage: str) -> None:

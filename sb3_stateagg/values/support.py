@@ -52,7 +52,7 @@ class Support:
         """
         partition = function.partition
         size = len(partition.coordinates) - function.actions.embedding.shape[1]
-        visited = function.visits.any(axis=1)
+        visited = function.visits.sum(axis=1) > 0
         blank = np.zeros(size), np.zeros((size, 0)), np.zeros((0, 2, 0), np.uint8)
         if partition.coordinates.states:
             edges = _runs(partition, visited)
