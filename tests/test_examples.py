@@ -35,7 +35,7 @@ def drawn(path):
         ("wrapper_ppo.py 1000", r"Return \d+ on \d\d cells"),
         ("continuous_actions.py", r"\[-2\. .* 2\.\]\nMean return: -[12]\d\d"),
         ("action_masks.py", r"With masks: [78]\.\d\nWithout masks: -?\d"),
-        ("export_c.py", r"Mean return 500 from \d{3} bytes"),
+        ("export_c.py", r"Mean return 500 from 1\d{3} bytes"),
     ],
 )
 def test_short_examples(run, line, pattern):
