@@ -98,7 +98,7 @@ def freeze(policy: AggregationPolicy, function: Function, real: type) -> FrozenP
 
 def _kernels(function: Expansion, real: type) -> tuple[Kernels, float]:
     """The kernels, and the softness on their scale."""
-    actions, basis, weights = function.actions, function.basis, function.weights[1:]
+    actions, basis, weights = function.actions, function.basis, function.policy_weights
     columns = np.arange(len(weights))
     if not actions.joint and actions.levels.all() and actions.sizes.max() > 1:
         # Only differences between a factor's values matter, and float holds those far better than the values.
@@ -115,7 +115,7 @@ def _kernels(function: Expansion, real: type) -> tuple[Kernels, float]:
 def _ranks(function: Table) -> Ranks:
     from scipy.stats import rankdata  # slow to import
 
-    values = function.values
+    values = function.policy_values
     return Ranks(
         function.partition, rankdata(values, "dense", axis=None if function.actions.joint else 1).reshape(values.shape)
     )

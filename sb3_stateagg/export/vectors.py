@@ -34,7 +34,7 @@ def choose_vectors(policy: AggregationPolicy, function: Function, support: Suppo
 
     scores, noise = function.scores(x), 0.0
     if isinstance(function, Expansion):
-        terms = function.basis.features(function.actions.points(x)) @ np.abs(function.weights[1:]).T
+        terms = function.basis.features(function.actions.points(x)) @ np.abs(function.policy_weights).T
         noise = _ROUNDING * terms.reshape(scores.shape) / np.sqrt(len(function.basis))
     doubts = np.zeros(len(x))
     for _ in range(8):

@@ -37,7 +37,7 @@ class KernelSolver:
         # The second term keeps rounding in the sums of many features from breaking the factorisation.
         noise = settings.noise * settings.noisiness
         penalty = noise + 2e-6 * design.gram[0, 0] * X.get("round", 0.5) / design.modes.size * 4
-        self.ridge = Ridge(design, penalty, noise / settings.action_variance + penalty)
+        self.ridge = Ridge(design, penalty, noise / settings.own_variance + penalty)
         self.effects = None
         if settings.uses_effects and not data.terminated.all():
             self.effects = effects.Effects(design, data, penalty + 1e-7 * design.gram[0, 0], np.random.default_rng(settings.seen))
@@ -120,7 +120,7 @@ class FittedGP(Fitted):
         self.function = Expansion.zero(self.partition, actions, Basis.of(self.partition, self.length_scale, True), self.noise)
         self.latest = self.function  # the last fit, of which ``function`` is the moving average
         self.fitted_at = 0
-        self.unexplained = 0.0
+        self.unexplained = self.trust = 0.0
         self._modes: Modes | None = None
         self._design: Design | None = None
         self._need: tuple[np.ndarray, Backup] | None = None
@@ -129,6 +129,11 @@ class FittedGP(Fitted):
     @property
     def noisiness(self) -> float:
         return float(np.clip((self.unexplained / 0.003) ** X.get("noisy", 0), 1, 30))
+
+    @property
+    def own_variance(self) -> float:
+        """The prior variance of what the effects of actions leave unexplained."""
+        return self.action_variance * X.get("avk", 4) * max(1 - self.trust, 0) ** X.get("avp", 1) + X.get("avmin", 1e-4)
 
     @property
     def uses_effects(self) -> bool:
@@ -222,6 +227,7 @@ class FittedGP(Fitted):
         share = min((self.seen - self.fitted_at) / (self.averaging * self._bulk), 1.0) if self.averaging else 1.0
         share = share or 0.5  # with no new transitions, as on a log
         self.latest, self.fitted_at = fitted, self.seen
+        self.trust += 0.3 * (X["_trust"] - self.trust)
         if not batch.data.terminated.any():
             # With no termination to pin them, values share an error that each sweep shrinks only by about gamma.
             gamma = min(self.task.gamma, 0.999)

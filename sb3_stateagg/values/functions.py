@@ -136,7 +136,7 @@ class Table(Function):
     def scores(self, x: np.ndarray) -> np.ndarray:
         return self._read(x, self.values)
 
-    @cached_property
+    @property
     def policy_values(self) -> np.ndarray:
         """``values`` with the pull."""
         return self.values if self.pull is None else self.values + self.pull
