@@ -65,6 +65,24 @@ class TwoStates(gym.Env):
         return self.states[1], float(self.time > 1), over and self.terminate, over, {}
 
 
+class Disturbed(gym.Wrapper):
+    """``observe(obs, t)`` and ``pay(reward, t)`` change what an env gives at its t-th step ever."""
+
+    def __init__(self, env, observe=lambda obs, t: obs, pay=lambda reward, t: reward):
+        super().__init__(env)
+        self.observe, self.pay, self.t = observe, pay, 0
+        self.observation_space = spaces.Box(-np.inf, np.inf, np.shape(observe(np.zeros(env.observation_space.shape), 0)), float)
+
+    def reset(self, **kwargs):
+        obs, info = self.env.reset(**kwargs)
+        return np.array(self.observe(obs, self.t), float), info
+
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        self.t += 1
+        return np.array(self.observe(obs, self.t), float), self.pay(reward, self.t), *rest
+
+
 def snapshot(thing):
     """The learned state of a model or a partition, as bytes."""
     state = thing.policy.state_dict() if hasattr(thing, "policy") else thing.state_dict()

@@ -116,6 +116,9 @@ def learn_stretch(z: np.ndarray, slopes: list[np.ndarray]) -> np.ndarray:
         for each, share in zip(slopes, (1, X.get("advw", 1))):
             rows = each.reshape(-1, size) @ unwhiten
             rows /= np.abs(rows).max(initial=1e-300)
+            if X.get("gn"):
+                norms = np.square(rows.reshape(len(each), -1, size)).sum(axis=(0, 2))
+                rows = (rows.reshape(len(each), -1, size) / ((norms + 0.01 * norms.mean() + 1e-300) ** (X["gn"] / 2))[:, None]).reshape(-1, size)
             outer += share * rows.T @ rows / (np.square(rows).sum() or 1.0)
         values, axes = np.linalg.eigh(outer)
         values = np.maximum(values, 0) ** X.get("power", METRIC_POWER)

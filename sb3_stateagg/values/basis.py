@@ -94,7 +94,7 @@ class Basis:
     sharpness: np.ndarray
 
     @classmethod
-    def of(cls, partition: Partition, length_scale: float, local: bool) -> "Basis":
+    def of(cls, partition: Partition, length_scale: float, local: bool, separate: bool = False) -> "Basis":
         """
         On a partition's cells as they are now.
 
@@ -109,8 +109,8 @@ class Basis:
             nearest = np.partition(basis.distances(), NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1]
             squares = np.maximum(X.get("width", WIDTH) ** 2 * nearest.sum(axis=1) / NEIGHBOURS, X.get("minw", MIN_WIDTH) ** 2)
             squares = np.minimum(squares, X.get("maxw", 99) ** 2)
-            if X.get("broad"):
-                squares[:: X["broad"]] = np.maximum(squares[:: X["broad"]] * X.get("broadf", 1), X.get("broadw", 1.0))
+            if separate:
+                squares = np.maximum(X.get("sepw", 0.2) ** 2 * np.sort(nearest, axis=1)[:, 1], 1e-6)
         return cls(basis.taming, basis.shift, metric, basis.points, 1 / (squares * length_scale**2))
 
     def __len__(self) -> int:

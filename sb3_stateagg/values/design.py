@@ -94,10 +94,10 @@ class Design:
     :param capacity: the most transitions
     """
 
-    def __init__(self, modes: Modes, actions: ActionSet, capacity: int, edition: tuple) -> None:
+    def __init__(self, modes: Modes, actions: ActionSet, capacity: int, edition: tuple, tabular: bool = False) -> None:
         self.modes, self.actions, self.edition, size = modes, actions, edition, modes.size
         if actions.listed:
-            self.n_coarse, groups = min(size, X.get("lcoarse", COARSE)), actions.n_columns
+            self.n_coarse, groups = size if tabular else min(size, X.get("lcoarse", COARSE)), actions.n_columns
             block = self.n_coarse
         else:
             self.n_coarse, groups = min(size, X.get("coarse", COARSE), max(X.get("budget", MAX_FACTORED_MODES) // actions.width, 1)), 1

@@ -102,7 +102,7 @@ class Fitted(Estimator):
             self._habit = anchor.habit(function, self._habit)
             function = self._tempered(function, batch.data)
             pull = solver.pull(function)
-        targets = Targets(batch.data, successor, self.task, function, pull, self.trace, self.stale_trace)
+        targets = Targets(batch.data, successor, self.task, function, pull, self.trace if not getattr(self, "tabular", 0) else X.get("ttr", self.trace), self.stale_trace if not getattr(self, "tabular", 0) else X.get("tst", self.stale_trace))
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())
             solver.fit(backup)
@@ -115,6 +115,10 @@ class Fitted(Estimator):
     def _tempered(self, function: Function, data: Transitions) -> Function:
         """``function`` with the softness and the temperatures that suit the recent states, and with the anchor's pull."""
         recent = data.rows(np.arange(len(data.reward))[-RECENT::8])
+        if X.get("topq"):
+            recent = data.rows(np.arange(len(data.reward))[-2 * RECENT::8])
+            v = function.value(recent.next_obs, function.best(recent.next_obs))
+            recent = recent.rows(np.flatnonzero(v >= np.quantile(v, X["topq"])))
         function = replace(function, pull=None, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask))
         function = replace(function, softness=X.get("softness", 1.0) * function.temperature(X.get("softrate", 0.2)))
         if self.anchor is None or self._habit is None:

@@ -121,6 +121,7 @@ class FittedGP(Fitted):
         self.latest = self.function  # the last fit, of which ``function`` is the moving average
         self.fitted_at = 0
         self.unexplained = self.trust = 0.0
+        self.tabular = False
         self._modes: Modes | None = None
         self._design: Design | None = None
         self._need: tuple[np.ndarray, Backup] | None = None
@@ -128,17 +129,18 @@ class FittedGP(Fitted):
 
     @property
     def noisiness(self) -> float:
-        return float(np.clip((self.unexplained / 0.003) ** X.get("noisy", 0), 1, 30))
+        u = min(self.unexplained, 0.9)
+        return 1 + X.get("nk", 0) / 0.03 * u * u / (1 - u) * (not self.tabular)
 
     @property
     def own_variance(self) -> float:
         """The prior variance of what the effects of actions leave unexplained."""
-        return self.action_variance * X.get("avk", 4) * max(1 - self.trust, 0) ** X.get("avp", 1) + X.get("avmin", 1e-4)
+        return X.get("tabv", 0.1) if self.tabular else self.action_variance * X.get("avk", 4) * max(1 - self.trust, 0) ** X.get("avp", 1) + X.get("avmin", 1e-4)
 
     @property
     def uses_effects(self) -> bool:
         """Whether the effects of actions can serve as a prior."""
-        return not self.actions.joint and 1 < self.actions.width <= effects.MAX_WIDTH and X.get("effects", True)
+        return not self.actions.joint and 1 < self.actions.width <= effects.MAX_WIDTH and not self.tabular
 
     def guide(self) -> Guide | None:
         if self._need is None and self.n_updates:
@@ -148,8 +150,13 @@ class FittedGP(Fitted):
         rng, (states, backup) = np.random.default_rng(self.seen), self._need
         data, size = self.memory.transitions, POINTS_PER_CELL * min(self.partition.max_cells, self.seen // 20 + 1)
         points = self.actions.taken(data.obs, data.action)
-        sample = draw_by_need(points, states, need_of(backup), min(max(size, 1024), len(points)), rng)
+        sample = draw_by_need(points, states, need_of(backup), min(max(size, 1024), len(points)), rng, (1 - min(self.unexplained, 1)) ** X.get("un", 0))
         functions = [self.latest]
+        distinct = np.unique(points[:: len(points) // 8192 + 1], axis=0)
+        self.tabular = X.get("tab", 1) and len(distinct) <= min(self.partition.max_cells, self.seen // 20)
+        if self.tabular:
+            self._sample = np.repeat(distinct, 4, axis=0)
+            return Guide(self._sample)
         if self.anchor is not None and (habit := self._habit) is not None:
             # Cells must also serve the demonstrations; and only those, where the policy is to copy them.
             copying = self.anchor.copies(habit, self.seen)
@@ -167,7 +174,7 @@ class FittedGP(Fitted):
         """Fit each function's old values with the new kernels, and refit."""
         acting, latest, partition = self.function, self.latest, self.partition
         assert isinstance(acting, Expansion)
-        basis = Basis.of(partition, self.length_scale, X.get("local", True))
+        basis = Basis.of(partition, self.length_scale * (1 + X.get("nw", 0) * self.unexplained), X.get("local", True), self.tabular)
         self._modes = modes = Modes(basis, np.vstack([getattr(self, "_sample", partition.sample[: partition.seen]), basis.points]))
         weights = np.split(modes.express(acting.basis.combine(modes.x, np.vstack([acting.weights, latest.weights]))), 2)
         self.latest, self._design = latest.rebased(partition, parents, basis, weights[1]), None
@@ -198,7 +205,7 @@ class FittedGP(Fitted):
         design, self._design = self._design, None
         if design is None or design.edition != batch.edition or design.n != self._indexed:
             capacity = self.task.buffer_size + len(data.action) - len(self.memory)
-            design = Design(self._modes, actions, capacity, batch.edition)
+            design = Design(self._modes, actions, capacity, batch.edition, self.tabular)
             design.trend = effects.Trend(start.basis, actions, data) if self.uses_effects else None
             design.weights, design.cellw, design.at = np.zeros(0), np.ones(len(start.basis)), len(data.action)
             if X.get("het") and self._need is not None:
@@ -227,6 +234,9 @@ class FittedGP(Fitted):
         share = min((self.seen - self.fitted_at) / (self.averaging * self._bulk), 1.0) if self.averaging else 1.0
         share = share or 0.5  # with no new transitions, as on a log
         self.latest, self.fitted_at = fitted, self.seen
+        if X.get("dbg") and self.seen > X["dbg"]:
+            e = backup.error; i = np.abs(e).argmax(); sc = fitted.scores(batch.data.obs); j = np.abs(sc).max(1).argmax()
+            print(self.seen, "tr %.2f" % X["_trust"], "err", e.std(), e[i], i, batch.data.obs[i], "ret", backup.returns.min(), backup.returns.mean(), backup.returns.max(), "sc", sc[j], j, np.quantile(np.abs(sc), .99))
         self.trust += 0.3 * (X["_trust"] - self.trust)
         if not batch.data.terminated.any():
             # With no termination to pin them, values share an error that each sweep shrinks only by about gamma.

@@ -22,11 +22,11 @@ def need_of(backup: Backup) -> np.ndarray:
     return (1 - by_return) * errors / errors.sum() + by_return * good / good.sum()
 
 
-def draw_by_need(points: np.ndarray, judged: np.ndarray, need: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+def draw_by_need(points: np.ndarray, judged: np.ndarray, need: np.ndarray, size: int, rng: np.random.Generator, k) -> np.ndarray:
     """``size`` of the ``points``, or of the ``judged`` ones in proportion to their ``need``."""
     rows = rng.integers(len(points), size=size)
     rows = np.where(rng.random(size) < X.get("recent", 0.5), len(points) - 1 - rows // 4, rows)
-    return np.where(rng.random((size, 1)) < X.get("by_need", BY_NEED), judged[rng.choice(len(need), size, p=need)], points[rows])
+    return np.where(rng.random((size, 1)) < k * X.get("by_need", BY_NEED), judged[rng.choice(len(need), size, p=need)], points[rows])
 
 
 def slopes_of(function: Expansion, sample: np.ndarray) -> tuple[np.ndarray, ...]:

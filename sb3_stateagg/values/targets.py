@@ -99,10 +99,10 @@ class Targets:
         if self.temperature:
             preferred = np.exp((regret / (-2 * len(task.actions.levels) * self.temperature)).astype(np.float32))
             trace, baseline = np.maximum(self.trace * preferred, self.stale), next_value
-            if X.get("flat"):
-                trace = np.full(len(rows), self.trace)
-            if X.get("corr"):
-                baseline = next_value + X["corr"] * (next_taken - next_value)
+            trace = np.maximum(trace, X.get("tfloor", 0))
+            if X.get("gcap"):
+                gain = next_value - next_taken
+                next_value = baseline = next_taken + np.minimum(gain, np.quantile(gain[:len(rows):4][self.successor[::4]<len(rows)], X["gcap"])) * 1 + (self.successor >= len(rows)) * np.maximum(gain - np.quantile(gain[::4][self.successor[::4]<len(rows)], X["gcap"]), 0)
         else:
             trace, baseline = np.where(regret > 0, self.stale, self.trace), np.where(regret > 0, next_value, next_taken)
         if len(i := self.followed):  # the values of a fixed policy
