@@ -7,9 +7,12 @@ surface as a ``SystemError``.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from numba import njit
+
+from sb3_stateagg._utils.cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,10 +31,10 @@ def kernel(allocates: bool = False, reorder: bool = False) -> Callable[[F], F]:
     }
 
     def compile_(function: F) -> F:
-        try:
-            return cast(F, njit(cache=True, **options)(function))
-        except RuntimeError:  # neither the install folder nor the user's cache folder is writable
-            return cast(F, njit(**options)(function))
+        compiled: Any = njit(**options)(function)
+        with suppress(RuntimeError):  # neither the install folder nor the user's cache folder is writable
+            compiled._cache = KernelCache(function, options)
+        return cast(F, compiled)
 
     return compile_
 
