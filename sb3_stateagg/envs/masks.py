@@ -6,8 +6,13 @@ import gymnasium as gym
 import numpy as np
 
 
-class InfoActionMasks(gym.Wrapper):
+class InfoActionMasks(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Offer ``info["action_mask"]``, Gymnasium's convention (as in Taxi), as sb3-contrib's ``action_masks()``."""
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+        self._info: dict[str, Any] = {}
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, self._info = self.env.reset(**kwargs)

@@ -85,8 +85,8 @@ class VecAggregateObservation(VecEnvWrapper):
     Replace each observation by its cell. :class:`~sb3_stateagg.envs.callbacks.PartitionUpdateCallback` adapts the cells.
 
     :param venv: the envs; ``VecNormalize``, if any, goes outside this wrapper
-    :param partition: ``oda``, ``pasa``, ``som`` or ``grid`` for a new one; a :class:`Partition`, which is used as it is;
-        or anything else that :func:`partition_of` takes, for a copy
+    :param partition: ``oda``, ``pasa``, ``som``, ``grid`` or a class for a new one; a :class:`Partition`, which is used
+        as it is; or anything else that :func:`partition_of` takes, for a copy
     :param output: ``centre`` (the cell's, in the env's units), ``cell`` (its number) or ``membership`` (soft, of all cells)
     :param max_cells: for a new partition
     :param partition_kwargs: for a new partition
@@ -110,7 +110,8 @@ class VecAggregateObservation(VecEnvWrapper):
                 "Drop VecNormalize, or wrap in this order: VecNormalize(VecAggregateObservation(env))."
             )
         codec = ObservationCodec(venv.observation_space)
-        if isinstance(partition, str) and (partition in PARTITIONS or not _is_file(partition)):
+        named = isinstance(partition, str) and (partition in PARTITIONS or not _is_file(partition))
+        if named or isinstance(partition, type):
             partition = make_partition(partition, codec.coordinates, max_cells, partition_kwargs, seed)
         elif partition_kwargs:
             raise ValueError("partition_kwargs are for a new partition; this one already has its settings.")
@@ -146,13 +147,18 @@ class VecAggregateObservation(VecEnvWrapper):
                 "VecAggregateObservation has no learned partition. To train, pass PartitionUpdateCallback() to learn(). "
                 "To evaluate, wrap with VecAggregateObservation(env, model)."
             )
-        for info in infos:
-            if "terminal_observation" in info:
-                info["terminal_observation"] = self._aggregate(info["terminal_observation"])[0]
+        infos = [self._last_info(info) if done else info for info, done in zip(infos, dones.tolist(), strict=True)]
         return self._aggregate(obs, self.num_envs, self.learning), rewards, dones, infos
 
+    def _last_info(self, info: dict[str, Any]) -> dict[str, Any]:
+        """A copy, since envs may share one dict. Not every VecEnv keeps the last observation, and none casts it."""
+        info = dict(info)
+        if (last := info.pop("terminal_observation", None)) is not None:
+            info["terminal_observation"] = self._aggregate(last)[0]
+        return info
 
-class AggregateObservation(gym.ObservationWrapper):
+
+class AggregateObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     """
     Apply a frozen copy of a learned partition to one env, outside SB3.
 
@@ -161,8 +167,10 @@ class AggregateObservation(gym.ObservationWrapper):
     """
 
     def __init__(self, env: gym.Env, partition: Any, output: str = "centre") -> None:
-        super().__init__(env)
         self.partition = partition_of(partition).freeze()
+        # The spec keeps the copy: the source may be a whole model, or a file that changes.
+        gym.utils.RecordConstructorArgs.__init__(self, partition=self.partition, output=output)
+        gym.ObservationWrapper.__init__(self, env)
         self._aggregate = _Aggregator(ObservationCodec(env.observation_space), self.partition, output)
         self.observation_space = self._aggregate.space
 
