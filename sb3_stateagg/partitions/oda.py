@@ -5,7 +5,7 @@ Reinforcement Learning" (Mavridis, Suriyarachchi and Baras).
 
 from copy import copy
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,18 @@ def _scatter_times(residuals: np.ndarray, cells: np.ndarray, vectors: np.ndarray
             along += residuals[i, j] * vectors[cells[i], j]
         for j in range(residuals.shape[1]):
             out[cells[i], j] += along * residuals[i, j]
+
+
+class _Codevectors(NamedTuple):
+    """A codebook while it is annealed."""
+
+    vectors: np.ndarray  #: as columns
+    mass: np.ndarray
+    slots: np.ndarray  #: the cell that each was before this adaptation; -1 if it is new
+
+    @property
+    def size(self) -> int:
+        return len(self.mass)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -87,50 +99,63 @@ class ODAPartition(Codebook):
         parents[slots[new]] = before.locate(self.centres[slots[new]])
         return parents
 
-    def _anneal(self, z: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Run Algorithm 1 up to ``limit`` codevectors. Returns them, their masses and their old slots (-1 if new)."""
+    def _anneal(self, z: np.ndarray, limit: int) -> _Codevectors:
+        """Algorithm 1, up to ``limit`` codevectors: perturb, converge, merge, cool."""
         rng = self._rng()
-        codebook, mass, slots = self.codebook.copy(), self.mass.copy(), np.arange(self.n_cells)
-        cells, least = self._nearest(z, codebook)
-        if self.n_cells == 1:
-            # The first split comes at twice the largest variance, so start above twice their sum.
-            self.temperature = max(2 * float(least.mean()) / self.cooling**2, self.min_temperature)
-        elif self.n_cells == limit:
-            # Warm up a little: crowded codevectors merge, and their slots go where the points are now.
-            self.temperature = min(self.temperature / self.cooling, max(2 * float(least.mean()), self.temperature))
+        book = _Codevectors(self.codebook.copy(), self.mass.copy(), np.arange(self.n_cells))
+        cells, least = self._nearest(z, book.vectors)
+        self._heat(float(least.mean()), limit)
 
         # The last few slots take the most rounds to fill. While the limit still rises, the next adaptation can do it.
         enough = limit - limit // (10 if limit < self.max_cells else 100)
         history = []
         for _ in range(MAX_ROUNDS):
-            size = len(mass)
-            error = np.bincount(cells, least, size)
-            split = np.argsort(-error, kind="stable")[: limit - size]
-            split = split[error[split] > 1e-9 * self.temperature]
+            size = book.size
+            split = self._worst_cells(np.bincount(cells, least, size), limit - size)
             close = min(MERGE_PER_CODEVECTOR * (size + len(split)), MAX_MERGE) * self.temperature
-            if len(split):
-                codebook[:, split], twins = self._twins(z, cells, codebook, PERTURBATION * close, rng)[:, :, split]
-                mass[split] /= 2
-                codebook, mass = self._inside(np.hstack([codebook, twins])), np.r_[mass, mass[split]]
-            self._converge(z, codebook, mass, len(split) < size / 8, rng)
 
-            merge_close(codebook.T.copy(), codebook, mass, close, self.code)
-            keep = mass > IDLE_MASS / len(mass)
-            codebook, mass = self._inside(codebook[:, keep]), mass[keep] / mass[keep].sum()
-            slots = np.r_[slots, np.full(len(split), -1)][keep]
-            cells, least = self._nearest(z, codebook)
-            history.append((self.temperature, len(mass), least.mean()))
+            book = self._perturb(z, cells, book, split, PERTURBATION * close, rng)
+            self._converge(z, book.vectors, book.mass, len(split) < size / 8, rng)
+            book = self._merge(book, close)
 
-            if len(mass) >= enough or (len(split) == 0 and keep.all()):
+            cells, least = self._nearest(z, book.vectors)
+            history.append((self.temperature, book.size, least.mean()))
+            if book.size >= enough or (len(split) == 0 and book.size == size):
                 break
-            if len(split) and len(mass) - size < len(split) / 2:
+            if len(split) and book.size - size < len(split) / 2:  # most pairs fell together again
                 if self.temperature <= self.min_temperature:
                     break
-                self.temperature = max(self.cooling * self.temperature, self.min_temperature)
+                self._cool()
         self.history = np.vstack([self.history, history])[-HISTORY_ROWS:]
-        if len(mass) >= enough:  # nothing more will split, so finish at T = 0: eq. 5 on hard cells
-            codebook = self._inside(cell_means(z, cells, codebook.T).T)
-        return codebook, mass, slots
+        if book.size >= enough:  # nothing more will split, so finish at T = 0: eq. 5 on hard cells
+            book = book._replace(vectors=self._inside(cell_means(z, cells, book.vectors.T).T))
+        return book
+
+    def _heat(self, distortion: float, limit: int) -> None:
+        """Set the temperature at which this adaptation starts."""
+        if self.n_cells == 1:
+            # The first split comes at twice the largest variance, so start above twice their sum.
+            self.temperature = max(2 * distortion / self.cooling**2, self.min_temperature)
+        elif self.n_cells == limit:
+            # Warm up a little: crowded codevectors merge, and their slots go where the points are now.
+            self.temperature = min(self.temperature / self.cooling, max(2 * distortion, self.temperature))
+
+    def _worst_cells(self, error: np.ndarray, room: int) -> np.ndarray:
+        """The cells to split: as many as there is ``room`` for, by their total divergence."""
+        worst = np.argsort(-error, kind="stable")[:room]
+        return worst[error[worst] > 1e-9 * self.temperature]
+
+    def _perturb(
+        self, z: np.ndarray, cells: np.ndarray, book: _Codevectors, split: np.ndarray, apart: float, rng: np.random.Generator
+    ) -> _Codevectors:
+        """Replace each codevector in ``split`` by a pair that shares its mass."""
+        if len(split) == 0:
+            return book
+        vectors, mass, slots = book
+        vectors[:, split], twins = self._twins(z, cells, vectors, apart, rng)[:, :, split]
+        mass[split] /= 2
+        vectors = self._inside(np.hstack([vectors, twins]))
+        return _Codevectors(vectors, np.r_[mass, mass[split]], np.r_[slots, np.full(len(split), -1)])
 
     def _twins(
         self, z: np.ndarray, cells: np.ndarray, codebook: np.ndarray, apart: float, rng: np.random.Generator
@@ -157,3 +182,14 @@ class ODAPartition(Codebook):
         n = np.arange(draws) + draws * (1.0 if settled else 0.1)
         steps = 1 / n if self.step_schedule == "harmonic" else np.log(n[0]) / (1 + n * np.log(n))
         anneal_steps(z[rng.integers(len(z), size=draws)], steps, codebook, mass, self.temperature, self.code)
+
+    def _merge(self, book: _Codevectors, close: float) -> _Codevectors:
+        """Join codevectors within a divergence of ``close``, and drop the idle ones."""
+        vectors, mass, slots = book
+        merge_close(vectors.T.copy(), vectors, mass, close, self.code)
+        keep = mass > IDLE_MASS / len(mass)
+        return _Codevectors(self._inside(vectors[:, keep]), mass[keep] / mass[keep].sum(), slots[keep])
+
+    def _cool(self) -> None:
+        """Lower the temperature, so that more pairs hold."""
+        self.temperature = max(self.cooling * self.temperature, self.min_temperature)
