@@ -58,9 +58,9 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     policy: AggregationPolicy
 
     #: What a preset chooses: the partition family, SARSA or Q-learning, and the estimator if not the best for the space.
-    partition_name: ClassVar[str]
+    partition_name: ClassVar[str | type[Partition]]
     on_policy: ClassVar[bool] = False
-    default_estimator: ClassVar[str | None] = None
+    default_estimator: ClassVar[str | type[Estimator] | None] = None
 
     #: After :meth:`fit`: how much of the policy rests on evidence.
     fit_report: FitReport | None = None

@@ -65,6 +65,7 @@ class AggregationPolicy(BasePolicy):
         self.partition = make_partition(given.partition, actions.extend(coordinates), given.max_cells, given.partition_kwargs, seed)
         if actions.joint and (coordinates.states or not isinstance(self.partition, Codebook)):
             raise ValueError("joint_actions needs codevectors: use ODAQ or SOMQ, on observations that are not Discrete.")
+        _check_names(self.partition, self.estimator)
         self.task = Task(actions, given.gamma, given.buffer_size, given.refit_steps, given.on_policy)
         self.learner = Learner(self.partition, self.estimator, self.task, self._review)
         self._saves_memory = True
@@ -227,6 +228,16 @@ class AggregationPolicy(BasePolicy):
         if isinstance(self.estimator, Fitted):
             size = len(self.observations.coordinates)
             self.estimator.remember(Memory.restored(state, self.task.buffer_size, size, self.task.actions))
+
+
+def _check_names(*parts: Stateful) -> None:
+    """Saved state is filed under these names, so a clash would lose some of it."""
+    taken = ["explorer", "normalization", "memory", "anchor"]
+    for part in parts:
+        name = getattr(part, "name", "")
+        if not name or "." in name or name in taken:
+            raise ValueError(f"Give {type(part).__name__} a class attribute `name`, with no dot and none of {taken}.")
+        taken.append(name)
 
 
 def _part(state: State, name: str) -> State:

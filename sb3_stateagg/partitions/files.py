@@ -19,11 +19,31 @@ def pack(partition: Partition) -> State:
     """The whole partition as arrays: its kind, settings, coordinates and learned state."""
     header = {
         "format": FORMAT_VERSION,
-        "name": partition.name,
+        "name": _label(type(partition)),
         "settings": dataclasses.asdict(partition),
         "coordinates": dataclasses.asdict(partition.coordinates),
     }
     return {"header": np.array(json.dumps(header, default=lambda array: array.tolist())), **partition.state_dict()}
+
+
+def _label(cls: type[Partition]) -> str:
+    """A subclass may inherit its parent's name, so only a registered class is known by it."""
+    return cls.name if cls in PARTITIONS.values() else f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _find(label: str) -> type[Partition]:
+    """The class that ``label`` stands for. Nothing is imported, so reading a file runs no code."""
+    if label in PARTITIONS:
+        return PARTITIONS[label]
+    module, _, name = label.rpartition(":")
+    family: list[type[Partition]] = [Partition]  # type: ignore[type-abstract]
+    for cls in family:
+        family += cls.__subclasses__()
+    # A class from a script is in __main__ when the script runs, and in a module when it is imported.
+    found = [cls for cls in family if cls.__qualname__ == name and (cls.__module__ == module or module == "__main__")]
+    if not found:
+        raise LookupError(f"The partition's class is {label}. Import or define it before loading.")
+    return found[-1]
 
 
 def migrate_partition(state: State) -> State:
@@ -47,7 +67,7 @@ def unpack(arrays: State) -> Partition:
     check_version(header["format"])
     space = header["coordinates"]
     coordinates = Coordinates(**space | {key: np.array(space[key]) for key in ("low", "high", "whole")})
-    partition = PARTITIONS[header["name"]](**header["settings"]).setup(coordinates)
+    partition = _find(header["name"])(**header["settings"]).setup(coordinates)
     partition.load_state_dict(migrate_partition(arrays) if header["format"] == 1 else arrays)
     return partition
 
@@ -55,7 +75,7 @@ def unpack(arrays: State) -> Partition:
 def save_partition(partition: Partition, path: str | os.PathLike[str]) -> None:
     """See :meth:`Partition.save`."""
     with replacing(path, ".npz") as file:
-        np.savez_compressed(file, allow_pickle=False, **pack(partition))
+        np.savez_compressed(file, **pack(partition))  # type: ignore[arg-type]
 
 
 def load_partition(path: str | os.PathLike[str]) -> Partition:

@@ -26,7 +26,7 @@ def make_partition(name: str | type[Partition], coordinates: Coordinates, max_ce
     defaults = {"seed": seed} if max_cells is None else {"seed": seed, "max_cells": max_cells}
     if cls is PASAPartition and not coordinates.states:
         cls = PASABoxPartition
-    elif coordinates.states:
+    elif coordinates.states and cls in PARTITIONS.values():  # a user's own class is never swapped for another
         n_states = coordinates.n_states
         if not issubclass(cls, PASAPartition | GridPartition):  # state numbers have no geometry to learn
             if given:
