@@ -6,13 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import optuna
 import pytest
-import yaml
-from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_stateagg import ODAQ
 from sb3_stateagg.algorithms import ALGORITHMS
 from sb3_stateagg.zoo import search
-from tests.helpers import ROOT, each_algorithm, python, score
+from tests.helpers import ROOT, each_estimator, python, score, snapshot
 
 
 def zoo(folder, line):
@@ -61,7 +59,7 @@ import sb3_stateagg
 sb3_stateagg.zoo.register()
 from rl_zoo3 import ALGOS
 from rl_zoo3.train import train
-sys.argv = "train --algo {algo} --seed 0 -n 1500 --eval-freq 750 --eval-episodes 1".split()
+sys.argv = "train --algo {algo} --seed 0 -n 1500 --eval-freq 750 --eval-episodes 1 -tb board".split()
 train()
 model = ALGOS["{algo}"].load("logs/{algo}/CartPole-v1_1/best_model.zip")
 output = "centre" if model.observation_space.shape == (4,) else "membership"
@@ -74,47 +72,122 @@ print(env.partition.n_cells, sum(returns) / len(returns))
 """
     cells, expected = map(float, python("-c", script, cwd=tmp_path).split()[-2:])
     assert cells > 10
+    assert [path.name for path in tmp_path.glob("board/CartPole-v1/*")] == [f"{algo.upper()}_1"]
     assert enjoyed(tmp_path, f"--algo {algo} --load-best") == pytest.approx(expected, abs=0.01)
 
 
 def test_two_workers_share_one_study(tmp_path):
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(tmp_path / "study.log")))
     study = optuna.create_study(storage=storage, study_name="shared", direction="maximize")
-    line = "train --algo odaq -n 1500 --storage study.log --study-name shared"
+    config = "default: {policy: MlpPolicy, n_timesteps: 300, estimator_kwargs: {sweeps: 2, trace: 0}}"
+    (tmp_path / "mine.yml").write_text(config, encoding="utf-8")
+    line = "train --algo odaq --conf-file mine.yml --storage study.log --study-name shared"
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda seed: zoo(tmp_path, f"{line} -optimize --n-trials 2 --eval-episodes 1 --seed {seed}"), [1, 2]))
     assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 4
-    assert len({trial.params["exploration_fraction"] for trial in study.trials}) == 4
+    assert len({trial.params["estimator_kwargs.noise"] for trial in study.trials}) == 4
 
-    zoo(tmp_path, f"{line} --trial-id 3 --eval-freq -1")
-    model = ODAQ.load(next(tmp_path.glob("logs/odaq/*/CartPole-v1.zip")))
-    assert model.exploration_fraction == study.trials[3].params["exploration_fraction"]
+    zoo(tmp_path, f"{line} --trial-id 0 --eval-freq -1 -params gamma:0.5")
+    model, params = ODAQ.load(next(tmp_path.glob("logs/odaq/*/CartPole-v1.zip"))), study.trials[0].params
+    estimator = model.policy.estimator
+    assert (model.gamma, model.exploration_final_eps) == (0.5, params["exploration_final_eps"])
+    assert (estimator.sweeps, estimator.trace) == (2, params["estimator_kwargs.trace"])
 
 
-@each_algorithm
-@pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1"])
-def test_every_search_space_builds_a_model(algorithm, env):
+@each_estimator
+def test_each_searched_setting_changes_what_is_learned(estimator):
+    config = {"estimator": estimator, "max_cells": 8, "learning_starts": 50, "exploration_fraction": 0.5, "seed": 0}
+    ranges = search.space(ODAQ("MlpPolicy", "CartPole-v1", **config).policy.estimator)
+
+    def learned(params):
+        model = ODAQ("MlpPolicy", "CartPole-v1", **search.merge(config, search.convert(params))).learn(600)
+        return snapshot(model.policy.estimator)
+
+    highest = {name: each.high for name, each in ranges.items()}
+    before = learned(highest)
+    assert [name for name, each in ranges.items() if learned(highest | {name: each.low}) == before] == []
+
+
+def test_a_trial_keeps_the_configs_other_settings():
+    config = {"estimator_kwargs": "dict(sweeps=2, noise=9)", "partition_kwargs": {"cooling": 0.5}, "gamma": 0.1}
     trial = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask()
-    model = algorithm("MlpPolicy", env, **search.sample(algorithm, trial, 0, 1, {})).learn(200)
-    assert model.gamma == 1 - trial.params["one_minus_gamma"]
+    arguments = search.sample(search.space(ODAQ("MlpPolicy", "CartPole-v1").policy.estimator), config, trial, 0, 1, {})
+    assert set(arguments) == {*config, "exploration_initial_eps", "exploration_final_eps"}
+    assert set(arguments["estimator_kwargs"]) == {"sweeps", "trace", "length_scale", "noise", "action_variance"}
+    model = ODAQ("MlpPolicy", "CartPole-v1", **arguments)
+    assert (model.policy.estimator.sweeps, model.partition.cooling) == (2, 0.5)
+    assert (model.policy.estimator.noise, 1 - model.gamma) == pytest.approx(
+        (trial.params["estimator_kwargs.noise"], trial.params["one_minus_gamma"])
+    )
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_every_shipped_entry_builds_a_model(name):
-    entries = yaml.safe_load((ROOT / "zoo_configs" / f"{name}.yml").read_text())
-    assert "default" in entries
-    for env, entry in entries.items():
-        settings = {
-            key: value for key, value in entry.items() if key not in ("n_timesteps", "n_envs", "env_wrapper", "learning_rate")
-        }
-        model = ALGORITHMS[name](env=make_vec_env(env.replace("default", "CartPole-v1")), **settings)
-        assert model.learn(150).partition.seen == 150
+EVERY_ENTRY = """
+import argparse, pathlib, sys, warnings
+import yaml
+import sb3_stateagg
+sb3_stateagg.zoo.register()
+from rl_zoo3.exp_manager import ExperimentManager
+warnings.filterwarnings("error", ".*(has no neural network|suits a neural network)")
+for path in pathlib.Path(sys.argv[1]).glob("*.yml"):
+    entries = yaml.safe_load(path.read_text(encoding="utf-8"))
+    assert "default" in entries, path
+    for name, entry in entries.items():
+        print(path.name, name, file=sys.stderr)
+        pathlib.Path("entry.yml").write_text(yaml.safe_dump({"default": entry}), encoding="utf-8")
+        env = name.replace("default", "CartPole-v1")
+        quietly = {"eval_freq": -1, "log_interval": -1}
+        manager = ExperimentManager(argparse.Namespace(), path.stem, env, "logs", config="entry.yml", **quietly)
+        model, _ = manager.setup_experiment()
+        assert manager.n_timesteps == entry["n_timesteps"]
+        manager.n_timesteps = 120
+        manager.learn(model)
+        assert model.num_timesteps >= 120
+    print("Ran", path.stem)
+"""
+
+
+def test_the_zoo_runs_every_shipped_entry_as_it_is_written(tmp_path):
+    ran = re.findall(r"^Ran (\w+)$", python("-c", EVERY_ENTRY, ROOT / "zoo_configs", cwd=tmp_path), re.MULTILINE)
+    assert set(ran) == {*ALGORITHMS, "ppo_oda", "dqn_oda"}
+
+
+OWN_ALGORITHM = """
+import sys
+import pytest
+from sb3_stateagg import cli, zoo
+from sb3_stateagg.base import AggregationAlgorithm
+from own_estimator import Hysteretic
+from own_partition import Exemplars
+
+class ExemplarQ(AggregationAlgorithm):
+    partition_name = Exemplars
+    default_estimator = Hysteretic
+
+for name in ("dqn", "odaq", "ppo_oda", "Mine"):
+    with pytest.raises(ValueError, match="already has|lower case"):
+        zoo.register(name, ExemplarQ, "mine.yml")
+zoo.register("mine", ExemplarQ, "mine.yml")
+for line in ("train --eval-freq -1", "enjoy -f logs --no-render -n 600", "train -optimize --n-trials 1 --eval-episodes 1"):
+    sys.argv = ["my_zoo.py", *line.split(), "--algo", "mine"]
+    cli.main()
+model = ExemplarQ.load("logs/mine/CartPole-v1_1/CartPole-v1.zip")
+assert (type(model.partition), type(model.policy.estimator), model.n_cells) == (Exemplars, Hysteretic, 5)
+"""
+
+
+def test_a_users_algorithm_trains_plays_and_is_tuned(tmp_path):
+    (tmp_path / "mine.yml").write_text("default: {policy: MlpPolicy, n_timesteps: 200, max_cells: 5}", encoding="utf-8")
+    printed = python("-c", f"import sys; sys.path.append({str(ROOT / 'examples')!r})\n{OWN_ALGORITHM}", cwd=tmp_path)
+    assert "Mean reward: " in printed
+    searched = re.findall(r"^    (\w+): ", printed.rpartition("Params:")[2], re.MULTILINE)
+    assert set(searched) == {"one_minus_gamma", "exploration_initial_eps", "exploration_final_eps", "learning_rate"}
 
 
 def test_a_users_own_config_as_typed(tmp_path):
     (tmp_path / "mine.yml").write_text(
         "Taxi-v4:\n  policy: MlpPolicy\n  n_timesteps: !!float 1e3\n  max_cells: 256.0\n  gamma: 9e-1\n"
-        "  partition_kwargs: dict(threshold=1e-3)\n  env_wrapper: sb3_stateagg.InfoActionMasks\n"
+        "  partition_kwargs: dict(threshold=1e-3)\n  env_wrapper: sb3_stateagg.InfoActionMasks\n",
+        encoding="utf-8",
     )
     zoo(tmp_path, "train --algo pasa_sarsa --env Taxi-v4 --conf-file mine.yml --eval-freq -1")
     model = ALGORITHMS["pasa_sarsa"].load(tmp_path / "logs/pasa_sarsa/Taxi-v4_1/Taxi-v4.zip")

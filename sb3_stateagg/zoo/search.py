@@ -1,31 +1,62 @@
 """Search spaces for the Zoo's ``-optimize``."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from sb3_stateagg.base import AggregationAlgorithm
-
-
-def sample(algorithm: type[AggregationAlgorithm], trial: Any, *_: Any) -> dict[str, Any]:
-    """
-    Constructor arguments for an Optuna trial.
-
-    The Zoo tells a sampler nothing of the observation space, and lets its output replace whole config entries.
-    So ``max_cells``, which a Discrete space fixes, and the two dicts of settings stay as the config has them.
-    """
-    trial.suggest_float("one_minus_gamma", 1e-3, 0.05, log=True)
-    trial.suggest_float("exploration_initial_eps", 0.2, 1.0)
-    trial.suggest_float("exploration_final_eps", 0.005, 0.2, log=True)
-    trial.suggest_float("exploration_fraction", 0.1, 1.0)
-    trial.suggest_int("learning_starts", 100, 5000, log=True)
-    if algorithm.default_estimator is None:
-        trial.suggest_int("train_freq", 250, 4000, log=True)
-    else:
-        trial.suggest_float("learning_rate", 0.05, 1.0, log=True)
-    return convert(trial.params)
+from sb3_stateagg.settings import keywords
+from sb3_stateagg.values import TDGP, Estimator, Fitted, FittedGP, TDTable
 
 
-def convert(params: dict[str, Any]) -> dict[str, Any]:
+class Range(NamedTuple):
+    """The values to try, on a logarithmic scale unless ``log`` is false."""
+
+    low: float
+    high: float
+    log: bool = True
+
+
+NESTED = "estimator_kwargs"
+_KERNEL = {f"{NESTED}.length_scale": Range(0.5, 2.0), f"{NESTED}.noise": Range(0.003, 0.3)}
+#: An estimator is searched over the ranges of every class that it derives from.
+RANGES: dict[type, dict[str, Range]] = {
+    Estimator: {
+        "one_minus_gamma": Range(1e-3, 0.05),
+        "exploration_initial_eps": Range(0.2, 1.0, log=False),
+        "exploration_final_eps": Range(0.005, 0.2),
+    },
+    Fitted: {f"{NESTED}.trace": Range(0.3, 0.95, log=False)},
+    FittedGP: {**_KERNEL, f"{NESTED}.action_variance": Range(3e-4, 0.1)},
+    TDTable: {f"{NESTED}.step_decay": Range(0.0, 0.7, log=False)},
+    TDGP: _KERNEL,
+}
+
+
+def space(estimator: Estimator) -> dict[str, Range]:
+    """What to search for this estimator."""
+    ranges = {name: each for kind, own in RANGES.items() if isinstance(estimator, kind) for name, each in own.items()}
+    return ranges | ({"learning_rate": Range(0.05, 1.0)} if estimator.online else {})
+
+
+def sample(ranges: Mapping[str, Range], config: Mapping[str, Any], trial: Any, *_: Any) -> dict[str, Any]:
+    """The constructor arguments of ``config``, with the values of an Optuna trial."""
+    params = {name: trial.suggest_float(name, low, high, log=log) for name, (low, high, log) in ranges.items()}
+    return merge(config, convert(params))
+
+
+def convert(params: Mapping[str, Any]) -> dict[str, Any]:
     """Constructor arguments from a trial's parameters."""
-    arguments = dict(params)
-    arguments["gamma"] = 1 - arguments.pop("one_minus_gamma")
+    arguments: dict[str, Any] = {}
+    for name, value in params.items():
+        if name == "one_minus_gamma":
+            arguments["gamma"] = 1 - value
+        elif name.startswith(f"{NESTED}."):
+            arguments.setdefault(NESTED, {})[name.removeprefix(f"{NESTED}.")] = value
+        else:
+            arguments[name] = value
     return arguments
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay later arguments over earlier ones. The estimator's settings are replaced one by one, not as a whole."""
+    nested = {name: value for layer in layers for name, value in keywords(NESTED, layer.get(NESTED)).items()}
+    return {name: value for layer in layers for name, value in layer.items()} | {NESTED: nested}
