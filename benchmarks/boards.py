@@ -133,11 +133,11 @@ class Board:
 
     def compile(self, folder: Path, *flags: str) -> None:
         """Make ``calls.o``, as C99 or with ``-xc++`` as C++."""
-        array = re.search(r"void policy_act\(const float \*obs, (\w+)", (folder / "policy.h").read_text())
+        array = re.search(r"void policy_act\(const float \*obs, (\w+)", (folder / "policy.h").read_text(encoding="utf-8"))
         source = CALLS
         if "-xc++" in flags:
             source = source.replace('"policy.h"', '"policy.h"\nextern "C" {') + "}"
-        (folder / "calls.c").write_text(source)
+        (folder / "calls.c").write_text(source, encoding="utf-8")
         options = ["-std=c++11", "-fno-exceptions"] if "-xc++" in flags else ["-std=c99"]
         options += [f"-DACTION={array[1]}" if array else "-DDISCRETE", "-ffunction-sections", "-fdata-sections"]
         self.tool(folder, "gcc", *self.flags.split(), *WARNINGS, *options, *flags, "-c", "calls.c")
@@ -154,8 +154,8 @@ class Board:
         bits = np.ascontiguousarray(rows, np.float32).reshape(len(rows), -1).view(np.uint32)
         table = ", ".join("{" + ", ".join(map(hex, row)) + "}" for row in bits.tolist())
         data = f"static const uint32_t rows[][POLICY_OBS_SIZE] POLICY_FLASH = {{{table}}};"
-        (folder / "main.c").write_text(f'#include "policy.h"\n{self.runtime}{data}{MAIN}')
-        (folder / "layout.ld").write_text(LAYOUT)
+        (folder / "main.c").write_text(f'#include "policy.h"\n{self.runtime}{data}{MAIN}', encoding="utf-8")
+        (folder / "layout.ld").write_text(LAYOUT, encoding="utf-8")
         flags = [*self.flags.split(), *self.link.split(), "-std=gnu99", "-Wl,--gc-sections"]
         self.tool(folder, "gcc", *flags, "main.c", "calls.o", "-lm", "-o", "main.elf")
         printed = re.findall("<([a-p]{8})", call(folder, *self.emulator.split(), "main.elf", *options))
@@ -167,7 +167,7 @@ class Board:
 
 def call(folder: Path, *command: str) -> str:
     """Run a program, and return all that it printed."""
-    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", timeout=120)
     if done.returncode:
         raise RuntimeError(f"{' '.join(command)}\n{done.stdout}{done.stderr}")
     return done.stdout + done.stderr

@@ -86,7 +86,7 @@ def main():
         lines.append(f"| {task} | {label} | {runs[0]['steps']:,} | {scores} | {seconds:.3g} | {seconds / ours:.0f} |")
     print("\n".join(lines))
     args.output.mkdir(parents=True, exist_ok=True)
-    (args.output / f"{args.suite}.md").write_text("\n".join(lines) + "\n")
+    (args.output / f"{args.suite}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     draw(results, tasks, args.output / f"{args.suite}.png")
 
 

@@ -60,7 +60,7 @@ def m4_trace(folder, rows):
     run = M4.run(folder, rows, "-singlestep", "-d", "exec,nochain", "-D", "trace.log")
     listing = re.findall(r"^ *(\w+):\t([\w ]+)\t(\S+)(.*)", M4.tool(folder, "objdump", "-d", "main.elf"), re.MULTILINE)
     code = {int(address, 16): (len(raw.replace(" ", "")) // 2, *text) for address, raw, *text in listing}
-    trace = re.findall(r"\[\w+/(\w+)/\w+/\w+\] (\S*)", (folder / "trace.log").read_text())
+    trace = re.findall(r"\[\w+/(\w+)/\w+/\w+\] (\S*)", (folder / "trace.log").read_text(encoding="utf-8"))
     calls, cost = {"act": [], "status": []}, None
     for (address, function), (following, entered) in pairwise((int(a, 16), f) for a, f in trace):
         if function == "main":
@@ -77,7 +77,7 @@ def boards(models, folder):
     uno, m4 = [], []
     for label, (model, x, mean) in models.items():
         total, rows = to_c(model, folder / "policy.h"), x[:: len(x) // CALLS]
-        acting = re.search(r"POLICY_ACT_BYTES (\d+)", (folder / "policy.h").read_text())[1]
+        acting = re.search(r"POLICY_ACT_BYTES (\d+)", (folder / "policy.h").read_text(encoding="utf-8"))[1]
         expected = model.predict(rows, deterministic=True)[0]
         for board, lines in ((UNO, uno), (M4, m4)):
             board.compile(folder)

@@ -119,7 +119,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         size = to_c(ODAQ("MlpPolicy", env, max_cells=40, seed=0).learn(25_000), Path(folder) / "policy.h")
-        (Path(folder) / "main.c").write_text(C_LOOP)
+        (Path(folder) / "main.c").write_text(C_LOOP, encoding="utf-8")
         subprocess.run(["gcc", "-std=c99", "-O2", "main.c"], cwd=folder, check=True)
         row(f"C call, 40 cells, {size} bytes", float(subprocess.check_output("./a.out", cwd=folder)), "DQN.predict", theirs)
         first, later = (trainings(1000, NUMBA_CACHE_DIR=folder) for _ in range(2))

@@ -6,7 +6,7 @@ Final greedy returns for every learning claim in the docs that has no neural bas
 
 import argparse
 import io
-import resource
+import tracemalloc
 from functools import partial
 
 import gymnasium as gym
@@ -54,11 +54,13 @@ def resumed(env, seed):
 
 
 def long_run(seed):
-    """Memory is the growth of the process's peak, so the first run in each process gives the figure."""
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """Memory is measured in a run of its own, since tracing is slow."""
     short, long = (plain("ODAQ", "CartPole-v1", steps, seed) for steps in (100_000, 1_000_000))
-    megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-    return {"": long[""], "time / that of 100k": long["CPU seconds"] / short["CPU seconds"], "MB added to the peak": megabytes}
+    tracemalloc.start()
+    ODAQ("MlpPolicy", "CartPole-v1", seed=seed).learn(1_000_000)
+    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return {"": long[""], "time / that of 100k": long["CPU seconds"] / short["CPU seconds"], "MB at the peak": megabytes}
 
 
 def masked_taxi(steps, seed):

@@ -27,7 +27,7 @@ def make_vec_env(env: str | Callable[[], gym.Env], n_envs: int = 1, seed: int | 
 
 def zoo_entries(package: str, file: str) -> dict[str, Any]:
     """An RL Zoo config that ships in ``package``."""
-    return yaml.safe_load((files(package) / file).read_text())
+    return yaml.safe_load((files(package) / file).read_text(encoding="utf-8"))
 
 
 def zoo_settings(package: str, file: str, env_id: str) -> dict[str, Any]:

@@ -128,7 +128,7 @@ def main():
         )
     print(f"The slower method's trial, with its trajectory: {np.median(seconds):.1f} s (median), {max(seconds):.1f} s (most)")
     if args.json:
-        args.json.write_text(json.dumps(rows, indent=2))
+        args.json.write_text(json.dumps(rows, indent=2), encoding="utf-8")
 
     figure, axes = plt.subplots(1, len(args.states), figsize=(3.2 * len(args.states), 3), squeeze=False, layout="constrained")
     millions = np.linspace(0, args.steps / 1e6, mse.shape[-1] + 1)[1:]

@@ -90,7 +90,7 @@ def accuracy(model, env, trials=300):
 
 def python(*args, cwd=None, env=None, check=True):
     """Run a new interpreter, and return what it printed."""
-    variables = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
-    done = subprocess.run([sys.executable, *map(str, args)], cwd=cwd, env=variables, capture_output=True, text=True)
+    variables = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8", **(env or {})}
+    done = subprocess.run([sys.executable, *map(str, args)], cwd=cwd, env=variables, capture_output=True, encoding="utf-8")
     assert (done.returncode == 0) == check, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout if check else done.stderr

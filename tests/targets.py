@@ -55,7 +55,7 @@ class Compiled(Target):
         self.model, self.size = model, to_c(model, folder / "policy.h", **options)
         self.header = (folder / "policy.h").read_text(encoding="utf-8")
         self.obs_type, action = re.search(r"policy_act\(const (\w+) \*obs(?:, (\w+))?", self.header).groups()
-        (folder / "host.c").write_text(HOST)
+        (folder / "host.c").write_text(HOST, encoding="utf-8")
         flags = [*WARNINGS, "-pedantic", "-Wconversion", "-std=c++11" if "-xc++" in flags else "-std=c99", *flags]
         flags += [f"-DOBS={self.obs_type}", *[f"-DACTION={action}"] * bool(action)]
         call(folder, "gcc", *flags, "-fPIC", "-c", "host.c")

@@ -42,7 +42,7 @@ def test_the_default_model_scores_the_same(target, tmp_path):
 @each_target
 @pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.zip")))
 def test_files_of_every_format_version_export(name, target, tmp_path):
-    expected, model = json.loads((FIXTURES / f"{name}.json").read_text()), load(FIXTURES / f"{name}.zip")
+    expected, model = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8")), load(FIXTURES / f"{name}.zip")
     x = model.policy.encode(np.array(expected["observations"]))[0]
     assert (target(model, tmp_path).run(x)[0] == np.reshape(expected["actions"], (len(x), -1))).all()
 
@@ -162,9 +162,9 @@ def test_an_untrained_model_knows_nothing(algorithm, env, target, tmp_path):
 
 def test_the_self_test_notices_a_wrong_build(tmp_path):
     header = Compiled(trained("default")[0], tmp_path).header
-    (tmp_path / "main.c").write_text('#include "policy.h"\nint main(void) { return !policy_self_test(); }')
+    (tmp_path / "main.c").write_text('#include "policy.h"\nint main(void) { return !policy_self_test(); }', encoding="utf-8")
     for right, wrong in [("sums[0] +=", "sums[0] -="), ("return 0;\n    }", "return 1;\n    }"), ("m == 4", "m == 5")]:
-        (tmp_path / "policy.h").write_text(header.replace(right, wrong))
+        (tmp_path / "policy.h").write_text(header.replace(right, wrong), encoding="utf-8")
         call(tmp_path, "gcc", "main.c", "-o", "main")
         call(tmp_path, "./main")
 
@@ -174,8 +174,10 @@ def test_headers_state_their_true_size_and_live_side_by_side(tmp_path):
     to_c(trained("commands")[0], tmp_path / "other.h", "other")
     total = "+".join(f"sizeof {name}" for name in re.findall(r"static const \w+ (\w+)\[", compiled.header))
     includes = '#include "policy.h"\n#include "other.h"\n#include "policy.h"\n'
-    (tmp_path / "a.c").write_text(f"{includes}int main(void) {{ return {total} != POLICY_BYTES || other_self_test(); }}")
-    (tmp_path / "b.c").write_text(includes)
+    (tmp_path / "a.c").write_text(
+        f"{includes}int main(void) {{ return {total} != POLICY_BYTES || other_self_test(); }}", encoding="utf-8"
+    )
+    (tmp_path / "b.c").write_text(includes, encoding="utf-8")
     call(tmp_path, "gcc", "-Wall", "-Werror", "a.c", "b.c", "-o", "main")
     call(tmp_path, "./main")
     assert f"{compiled.size} bytes" in compiled.header
@@ -251,7 +253,7 @@ def test_command(tmp_path, monkeypatch, capsys):
     PASASarsa("MlpPolicy", "CartPole-v1").learn(300).save(tmp_path / "model")
     monkeypatch.chdir(tmp_path)
     run("model.zip", "--name", "pole")
-    assert "int pole_act(const float *obs)" in (tmp_path / "pole.h").read_text()
+    assert "int pole_act(const float *obs)" in (tmp_path / "pole.h").read_text(encoding="utf-8")
     for arguments, complaint in [(["absent.zip"], "absent.zip"), (["model.zip", "--masked"], "for .onnx files")]:
         with pytest.raises(SystemExit):
             run(*arguments)

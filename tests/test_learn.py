@@ -114,7 +114,7 @@ def test_log_keys_and_schedules(tmp_path):
     model = ODAQ("MlpPolicy", "CartPole-v1", lambda left: left, exploration_fraction=0.5, exploration_final_eps=0.2, seed=0)
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(2000, log_interval=1)
-    rows = list(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((tmp_path / "progress.csv").read_text(encoding="utf-8").splitlines()))
     assert set(rows[0]) == {
         *(f"rollout/{key}" for key in ("ep_rew_mean", "ep_len_mean", "exploration_rate")),
         *(f"time/{key}" for key in ("episodes", "fps", "time_elapsed", "total_timesteps")),

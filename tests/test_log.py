@@ -167,7 +167,7 @@ def test_transitions_match_a_row_by_row_reading(kinds):
 
 
 def test_a_clean_file(tmp_path):
-    (tmp_path / "plant.csv").write_text(CLEAN)
+    (tmp_path / "plant.csv").write_text(CLEAN, encoding="utf-8")
     log = read(tmp_path / "plant.csv")
     assert story(log) == "1.25>1.5 1.5>2.5 2.5>2.5T 0.75>0.875 0.875>1|"
     assert log.next_observations[:, 1].tolist() == [1310.25, 1500, 1500, 850.5, 1000]
@@ -355,7 +355,7 @@ def test_limits(monkeypatch, tmp_path):
     with pytest.raises(ValueError, match="has 7 rows"):
         read(CLEAN + "B,1,1,1,1,0")
     monkeypatch.setattr(limits, "MAX_BYTES", 100)
-    (tmp_path / "plant.csv").write_text(CLEAN)
+    (tmp_path / "plant.csv").write_text(CLEAN, encoding="utf-8")
     for source in (CLEAN, tmp_path / "plant.csv"):
         with pytest.raises(ValueError, match="over the limit"):
             read(source)

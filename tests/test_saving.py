@@ -215,7 +215,7 @@ def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
 @pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.zip")))
 def test_files_of_every_format_version_open_and_act_alike(name):
     """The fixtures are frozen. A new format adds files beside them, and a migration."""
-    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    expected = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8"))
     model = load(FIXTURES / f"{name}.zip", env=expected["env"])
     assert model.predict(np.array(expected["observations"]), deterministic=True)[0].tolist() == expected["actions"]
     np.testing.assert_allclose(model.q_values(np.array(expected["observations"])), expected["q_values"], rtol=1e-8, atol=1e-8)

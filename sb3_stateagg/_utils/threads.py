@@ -1,4 +1,8 @@
-"""Keep our dense algebra on one thread: on matrices this small, more threads only fight over cores."""
+"""
+Keep our dense algebra on one thread: on matrices this small, more threads only fight over cores.
+
+threadpoolctl cannot limit Apple's Accelerate. Where NumPy and SciPy are built on it, this changes nothing.
+"""
 
 import threading
 from collections.abc import Iterator
