@@ -12,7 +12,7 @@ from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Choice, Fitted, Memory, Transitions
-from sb3_stateagg.values.anchor import LEEWAY, Anchor
+from sb3_stateagg.values.anchor import Anchor
 from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.memory import RUN
 
@@ -59,7 +59,7 @@ def transitions_of(log: "Log", policy: AggregationPolicy) -> Transitions:
 
 def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: bool = False) -> FitReport:
     """Fit ``policy`` to ``data`` and to what it remembers, staying near the actions of ``data``."""
-    _fit(policy, data, data.action, X.get("leeway", LEEWAY), progress_bar)
+    _fit(policy, data, data.action, True, progress_bar)
     estimator = _fitter(policy, "fit")
     assert estimator.anchor is not None
     with one_thread():
@@ -79,7 +79,7 @@ def distil(large: AggregationPolicy, small: AggregationPolicy) -> None:
     else:
         raise ValueError("The model has learned nothing yet, so there is nothing to shrink.")
     small.normalization.load_state_dict(large.normalization.state_dict())
-    _fit(small, data, large.function.best(data.obs), 0.0, False)
+    _fit(small, data, large.function.best(data.obs), False, False)
 
 
 def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
@@ -93,14 +93,14 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
     new.partition.check(data.obs, "the log's transition")
     action, labels = (new.action_codec.encode(old.action_codec.decode(a)) for a in (data.action, old.function.best(data.obs)))
     data = Transitions.of(data.obs, action, data.reward, data.next_obs, terminated=data.terminated, follow=data.follow, greedy=data.greedy)
-    _fit(new, data, action if old.anchor.leeway else labels, old.anchor.leeway, False)
+    _fit(new, data, action if old.anchor.logged else labels, old.anchor.logged, False)
 
 
 def anchor_to_memory(policy: AggregationPolicy) -> None:
     """After following a fixed policy: act, and later explore, near what it did."""
     if isinstance(estimator := policy.estimator, Fitted) and estimator.memory and not policy.task.actions.joint:
         data = estimator.memory.transitions
-        estimator.anchor = Anchor.to(data.obs, data.action, X.get("leeway", LEEWAY), estimator.seen)
+        estimator.anchor = Anchor.to(data.obs, data.action, True, estimator.seen)
         policy.explorer.stay_near()
         estimator.refit()
 
@@ -115,7 +115,7 @@ class Student:
     def __call__(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
         label, explorer, function = self.teacher(obs, x, masks, per_env), self.policy.explorer, self.policy.function
         if self.anchor is None:
-            self.anchor = self.estimator.anchor = Anchor.to(x, label.action, 0.0, self.estimator.seen)
+            self.anchor = self.estimator.anchor = Anchor.to(x, label.action, False, self.estimator.seen)
             explorer.stay_near()
         else:
             self.anchor.add(x, label.action)
@@ -135,7 +135,7 @@ def _fitter(policy: AggregationPolicy, method: str) -> Fitted:
     return policy.estimator
 
 
-def _fit(policy: AggregationPolicy, data: Transitions, labels: np.ndarray, leeway: float, progress_bar: bool) -> None:
+def _fit(policy: AggregationPolicy, data: Transitions, labels: np.ndarray, logged: bool, progress_bar: bool) -> None:
     estimator, task, n = _fitter(policy, "fit"), policy.task, len(data.reward)
     with all_or_nothing(estimator, policy.partition, task, policy.arguments), tqdm(total=ADAPTATIONS + FINAL_REFITS, desc="Fitting", disable=not progress_bar) as bar:
         capacity = max(task.buffer_size, min(len(estimator.memory) + n, MAX_REMEMBERED))
@@ -148,7 +148,7 @@ def _fit(policy: AggregationPolicy, data: Transitions, labels: np.ndarray, leewa
         few.add(whole.transitions.rows(np.arange(len(whole)) // RUN % -(-len(whole) // PLACING_ROWS) == 0))
         policy.partition.gather(data.obs)
         estimator.seen += n
-        estimator.anchor = Anchor.to(data.obs, labels, leeway, estimator.seen)
+        estimator.anchor = Anchor.to(data.obs, labels, logged, estimator.seen)
 
         estimator.memory = few
         for _ in range(X.get("adaptations", ADAPTATIONS)):

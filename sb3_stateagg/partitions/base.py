@@ -288,7 +288,7 @@ class Partition(Settings, Stateful, ABC):
             parents = self._adapt(needed, min(max(limit, self.n_cells), self.max_cells), guide)
             del self._observed
             self.n_adaptations += 1
-            self.next_adaptation = self.seen + max(self.interval, int(self.interval_growth * self.seen))
+            self.next_adaptation = self.seen + max(self.interval, int(self.interval_growth * self.seen * (guide.haste if guide else 1)))
             if parents is not None and self.on_change is not None:
                 self.on_change(parents)
         return parents

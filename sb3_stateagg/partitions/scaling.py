@@ -26,6 +26,8 @@ class Guide(NamedTuple):
     sample: np.ndarray
     #: Gradients at the first of those points, of shape (functions, points, coordinates). Each counts equally.
     slopes: tuple[np.ndarray, ...] = ()
+    #: The share of the usual growing interval after which the values would like the next adaptation.
+    haste: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,57 +1,70 @@
 """
 Stay near what a logged controller or a teacher did.
 
-The policy maximises Q(s, a) - pull * |a - mean(s)|^2, where mean(s) is the demonstrated action, regressed on the
-cells. The pull is the least that keeps the policy's departures within a multiple of the demonstrations' own scatter.
-A controller that always acts alike has no scatter and leaves no evidence about other actions, so it is copied; random
-actions leave the policy free.
+At each demonstrated state the policy may move from the demonstrated action towards the greedy one, but only as far as
+the actions that were tried near that state reach. A controller that always acts alike leaves no evidence about other
+actions, so it is copied; random actions leave the policy free. The actions that result are regressed on the cells.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import State
+from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.values.actions import NO_MASKS, ActionSet
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.memory import Memory, Transitions
 
 CAPACITY = 20_000
-POINTS = 2048  # on which the pull is set
-LEEWAY = 2.0  # departures from a log may be this many times its own scatter
-NOTICEABLE = 0.0025  # a squared difference between actions: for a command, 2.5% of its range
-DOUBLING = 2000  # new steps that double the leeway
-RELEASE = 10  # doublings after which the anchor is dropped
+RELEASE = 10_000  # steps of the model's own, over which the anchor loosens and after which it is dropped
+REACH = 1.0  # a command may depart by this many standard deviations of those that were tried
+NOTICEABLE = 0.05  # a difference between two commands: 2.5% of their range
+TRIED = 0.03  # a choice counts as tried in a cell where it has this share
+WIDESPREAD = 0.3  # scatter in fewer of the states is taken for the controller's own switching
+STRENGTH = 100.0  # of the pull, in typical differences between the values of actions
 
 
 @dataclass(frozen=True, eq=False)
 class Habit:
-    """The demonstrated actions, as a function of the state."""
+    """What was demonstrated, on one function's cells. Arrays have a row per demonstration."""
 
+    x: np.ndarray
+    action: np.ndarray
+    regress: Callable[[np.ndarray], Function]  #: from targets at ``x`` to a function with those scores
     mean: Function  #: its scores are the mean loads of the actions; for a command, only that of u
-    x: np.ndarray  #: demonstrated states
-    residuals: np.ndarray  #: the squared distance of each demonstrated action from the mean
+    usual: np.ndarray  #: the same at ``x``
+    misfit: np.ndarray  #: the squared distance of each action from that
+    scatter: np.ndarray  #: per factor, the standard deviation that the state does not explain; 0 where there is none
+    tried: np.ndarray  #: per score, the mean load in the cell
     edition: tuple
+
+    @property
+    def evidence(self) -> float:
+        """The share of the states near which different actions were tried."""
+        return float(self.scatter.any(axis=1).mean())
 
 
 @dataclass(eq=False)
 class Anchor:
     """
-    Demonstrations, and how far the policy may depart from them.
+    Demonstrations to stay near.
 
-    :param leeway: 0 copies them
-    :param since: the model's transitions when they ended; the leeway grows with those that come later
+    :param logged: they were really taken, so that their scatter is evidence about actions. Labels are only copied.
+    :param since: the model's transitions when they ended
     """
 
     shown: Memory
-    leeway: float
+    logged: bool
     since: int
 
     @classmethod
-    def to(cls, x: np.ndarray, action: np.ndarray, leeway: float, since: int) -> "Anchor":
+    def to(cls, x: np.ndarray, action: np.ndarray, logged: bool, since: int) -> "Anchor":
         """From states and their actions."""
-        anchor, stride = cls(Memory(CAPACITY), leeway, since), -(-len(x) // CAPACITY) or 1
+        anchor, stride = cls(Memory(CAPACITY), logged, since), -(-len(x) // CAPACITY) or 1
         anchor.add(x[::stride], action[::stride])
         return anchor
 
@@ -59,55 +72,61 @@ class Anchor:
         """More demonstrations."""
         self.shown.add(Transitions.last(x, action, np.zeros(len(x))))
 
-    def released(self, seen: int) -> bool:
-        """Whether the model's own experience has taken over."""
-        return seen - self.since > RELEASE * X.get("doubling", DOUBLING)
-
-    def copies(self, habit: Habit, seen: int) -> bool:
-        """Whether the policy has almost no room to depart from ``habit``."""
-        return self._allowed(habit, seen) < X.get("copying", 0.02) * len(habit.mean.actions.levels)
-
-    def _allowed(self, habit: Habit, seen: int) -> float:
-        """The mean squared distance from the habit's actions that the policy may have."""
-        growth = 2.0 ** (max(seen - self.since, 0) / X.get("doubling", DOUBLING))
-        return habit.residuals.mean() * self.leeway * growth + X.get("creep", 0.01) * (growth - 1) * len(habit.mean.actions.levels)
+    def slack(self, seen: int) -> float:
+        """From 0 when the demonstrations ended, to 1 when the model's own experience has taken over."""
+        return min(max(seen - self.since, 0) / X.get("release", RELEASE), 1.0) ** X.get("slackp", 2)
 
     def habit(self, function: Function, last: Habit | None) -> Habit:
         """The demonstrations on the cells of ``function``. The ``last`` one serves while nothing has changed."""
-        data, edition = self.shown.transitions, (self.shown, self.shown.n_added)
+        data, actions, edition = self.shown.transitions, function.actions, (self.shown, self.shown.n_added)
         if last is not None and last.edition == edition and last.mean.partition is function.partition:
             return last
-        loads = _linear_loads(function.actions, data.action)
-        mean = function.regress(data.obs, loads)
-        return Habit(mean, data.obs, np.square(loads - mean.scores(data.obs)).sum(axis=1), edition)
+        x, loads, regress = data.obs, _linear_loads(actions, data.action), function.regression(data.obs)
+        mean, cells = regress(loads), function.partition.locate(x)
+        residuals = loads - (usual := mean.scores(x))
+
+        def in_cell(values: np.ndarray) -> np.ndarray:
+            return cell_means(values, cells, np.zeros((function.partition.n_cells, values.shape[1])))[cells]
+
+        misfit, scatter = np.add.reduceat(np.square(residuals), actions.firsts, axis=1), np.zeros((len(x), len(actions.levels)))
+        if self.logged and len(x) > 1:
+            # A poor fit leaves neighbouring states the same residual. Real scatter does not.
+            jumps = np.square(residuals - residuals[_neighbours(function, x)]) / 2
+            noise = in_cell(np.add.reduceat(jumps, actions.firsts, axis=1))
+            real = (noise > X.get("real", 0.5) * in_cell(misfit)) & (noise > (NOTICEABLE / 2) ** 2 + X.get("dnoise", 0.02) * (actions.levels > 0))
+            scatter = np.sqrt(noise) * real * (real.mean(axis=0) > X.get("wide", WIDESPREAD))
+        return Habit(x, data.action, regress, mean, usual, misfit.sum(axis=1), scatter, in_cell(loads), edition)
 
     def hold(self, function: Function, habit: Habit, seen: int) -> Function:
-        """``function``, with the least pull towards ``habit`` that keeps it within the leeway."""
-        actions, x = function.actions, np.ascontiguousarray(habit.x[:: len(habit.x) // POINTS + 1])
-        scores, mean = function.scores(x), habit.mean.scores(x)
-
-        def departure(pull: float) -> float:
-            action = actions.greedy(scores + 2 * pull * mean, NO_MASKS, function.softness + 2 * pull)
-            return float(np.square(_linear_loads(actions, action) - mean).sum(axis=1).mean())
-
-        allowed = self._allowed(habit, seen)
-        pulls = (actions.gaps(scores) or 1.0) * np.geomspace(1e-3, 1e3, 25)
-        pull = next((pull for pull in pulls if departure(pull) <= allowed), pulls[-1])
-        return replace(function.pulled(habit.mean, 2 * pull), softness=function.softness + 2 * pull)
+        """``function``, pulled towards the best actions that the evidence supports."""
+        actions, scores, slack = function.actions, function.scores(habit.x), self.slack(seen)
+        shown = habit.action.reshape(len(scores), -1)
+        free = actions.greedy(scores, NO_MASKS, function.softness).reshape(shown.shape)
+        if actions.levels.any():
+            allowed = ((habit.tried >= TRIED) & np.repeat(habit.scatter > 0, actions.sizes, axis=1)) | (actions.loads(shown) > 0)
+            best = actions.greedy(scores, allowed).reshape(shown.shape)
+            gain = actions.part(scores, free) - actions.part(scores, best)
+            best = np.where((gain > np.quantile(gain, 1 - slack))[:, None], free, best)
+        else:
+            usual = np.where(habit.scatter > 0, habit.usual[:, actions.firsts], shown)
+            # Commands that scatter as widely as random ones, with a variance of 1/3, support any other.
+            reach = X.get("reach", REACH) * habit.scatter / np.maximum(1 - 3 * np.square(habit.scatter), 0.1) ** X.get("reachp", 0.5) + 2 * slack
+            best = free.clip(usual - reach, usual + reach).clip(-1, 1)
+        if (best == free).mean() > X.get("loose", 0.97) and habit.evidence > WIDESPREAD and function.partition.coordinates.states is False:
+            return function
+        pull = X.get("strength", STRENGTH) * (actions.gaps(scores) + function.softness or 1.0)
+        return replace(function.pulled(habit.regress(_linear_loads(actions, best)), pull), softness=pull)
 
     def review(self, function: Function) -> tuple[float, float]:
         """The shares of the demonstrated states that have evidence about other actions, and where ``function`` departs."""
         habit, actions = self.habit(function, None), function.actions
-        cells, noticeable = function.partition.locate(habit.x), NOTICEABLE * len(actions.levels)
-        scatter = np.bincount(cells, habit.residuals)[cells] / np.bincount(cells)[cells]
-        usual = actions.greedy(habit.mean.scores(habit.x), NO_MASKS, 1.0)
-        change = np.square(_linear_loads(actions, function.best(habit.x)) - _linear_loads(actions, usual)).sum(axis=1)
-        return float((scatter > noticeable).mean()), float((change > noticeable).mean())
+        usual, chosen = actions.greedy(habit.usual, NO_MASKS, 1.0), function.best(habit.x)
+        return habit.evidence, float((np.abs(chosen - usual).reshape(len(usual), -1) > NOTICEABLE).any(axis=1).mean())
 
     def state_dict(self) -> State:
         """For files."""
         data = self.shown.transitions
-        return {"x": data.obs.copy(), "action": data.action.copy(), "leeway": np.array(self.leeway), "since": np.array(self.since)}
+        return {"x": data.obs.copy(), "action": data.action.copy(), "logged": np.array(self.logged), "since": np.array(self.since)}
 
     @classmethod
     def restored(cls, state: State, n_coordinates: int, actions: ActionSet) -> "Anchor":
@@ -115,10 +134,19 @@ class Anchor:
         x, action = state["x"], state["action"]
         if x.shape != (len(action), n_coordinates) or not actions.contains(action):
             raise ValueError("its demonstrations do not fit the model's spaces")
-        return cls.to(x, action, float(state["leeway"]), int(state["since"]))
+        return cls.to(x, action, bool(state["logged"]), int(state["since"]))
 
 
 def _linear_loads(actions: ActionSet, action: np.ndarray) -> np.ndarray:
     loads = actions.loads(action)
     loads[:, actions.firsts[actions.levels == 0] + 1] = 0
     return loads
+
+
+def _neighbours(function: Function, x: np.ndarray) -> np.ndarray:
+    """For each row of ``x``, another that is near it under the partition's metric."""
+    partition = function.partition
+    z = x if partition.coordinates.states else (partition.taming(x) - partition.shift) @ partition.metric
+    z = z + np.random.default_rng(0).normal(size=z.shape) * 1e-6  # so that equal states pair off at random
+    z = z @ np.linalg.eigh(z.T @ z)[1][:, -6:]  # a tree is slow in more directions
+    return KDTree(z).query(z, 2, eps=1.0)[1][:, 1]

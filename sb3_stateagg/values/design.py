@@ -66,10 +66,9 @@ class Modes:
         factor = cholesky(basis.covariance(JITTER))
         whiten = forward(factor, np.eye(len(basis))).T
         features = basis.features(x, np.float32) @ whiten.astype(np.float32)
-        energy, axes = eigh(features.T @ features, driver="evd", check_finite=False)
-        energy, axes = energy[::-1], axes[:, ::-1].astype(np.float64)
-        self.size = max(int((energy > X.get("cut", 0) * len(x)).sum()), 1) if X.get("cut") else len(energy)
-        axes = axes[:, : self.size]
+        wide = features.astype(np.float64)
+        energy, axes = eigh(wide.T @ wide, driver="evd", check_finite=False)
+        self.size, self._energy, axes = len(basis), np.maximum(energy[::-1], 0), axes[:, ::-1]
         self.to_modes, self.from_modes = factor @ axes, (whiten @ axes).T
         self._rotation = self.from_modes.T.astype(np.float32)
         self._on_x = features @ axes.astype(np.float32)
@@ -80,8 +79,9 @@ class Modes:
 
     def express(self, values: np.ndarray, penalty: float = JITTER) -> np.ndarray:
         """Kernel weights, of shape (columns, cells), that reproduce ``values`` at ``x``."""
-        features = self._on_x.astype(np.float64)
-        return solve(cholesky(features.T @ features, penalty), features.T @ values).T @ self.from_modes
+        unit = np.abs(values).max() or 1.0
+        totals = self._on_x.T @ (values / unit).astype(np.float32)
+        return unit * (totals.T / (self._energy + penalty)) @ self.from_modes  # the modes are orthogonal on x
 
 
 class Design:

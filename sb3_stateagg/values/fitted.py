@@ -97,11 +97,11 @@ class Fitted(Estimator):
             return function
         batch, successor = self._batch()
         solver, pull = self._solver(function, batch), None
-        anchor = self.anchor = None if self.anchor is None or self.anchor.released(self.seen) else self.anchor
+        anchor = self.anchor = None if self.anchor is None or self.anchor.slack(self.seen) >= 1 else self.anchor
         if anchor is not None:
             self._habit = anchor.habit(function, self._habit)
             function = self._tempered(function, batch.data)
-            pull = solver.pull(function)
+            pull = None if function.pull is None else solver.pull(function)
         targets = Targets(batch.data, successor, self.task, function, pull, self.trace if not getattr(self, "tabular", 0) else X.get("ttr", self.trace), self.stale_trace if not getattr(self, "tabular", 0) else X.get("tst", self.stale_trace))
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())

@@ -43,7 +43,7 @@ class KernelSolver:
             self.effects = effects.Effects(design, data, penalty + 1e-7 * design.gram[0, 0], np.random.default_rng(settings.seen))
             self.smoother = cholesky(design.gram, penalty)
         self.prior: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-        self.trust = 0.0
+        self.trust, self.first, self.beta = 0.0, None, settings.beta
 
     def predict(self) -> tuple[np.ndarray, np.ndarray]:
         actions = self.design.actions
@@ -73,6 +73,13 @@ class KernelSolver:
         base, own = self.ridge.solve(totals[:, None])
         self.weights = np.zeros_like(self.weights)
         self.weights[0], self.weights[1:, : design.n_coarse] = base[:, 0], own.reshape(-1, design.n_coarse)
+        if X.get("stack") and self.effects is not None:
+            if self.first is None:
+                self.first = backup
+            self.extra = self.weights.copy()
+            self.extra[0] -= solve(self.smoother, totals[:size])
+            self.weights -= (1 - self.beta) * self.extra
+            X["_s"] = self
         self.weights[1:] += prior
         X["_trust"] = self.trust
 
@@ -121,7 +128,7 @@ class FittedGP(Fitted):
         self.latest = self.function  # the last fit, of which ``function`` is the moving average
         self.fitted_at = 0
         self.unexplained = self.trust = 0.0
-        self.tabular = False
+        self.tabular, self.beta, self._claim = False, 0.7, None
         self._modes: Modes | None = None
         self._design: Design | None = None
         self._need: tuple[np.ndarray, Backup] | None = None
@@ -159,8 +166,8 @@ class FittedGP(Fitted):
             return Guide(self._sample)
         if self.anchor is not None and (habit := self._habit) is not None:
             # Cells must also serve the demonstrations; and only those, where the policy is to copy them.
-            copying = self.anchor.copies(habit, self.seen)
-            need = habit.residuals + X.get("hneed", 0.5) * habit.residuals.mean() + 1e-30
+            copying = not habit.evidence and self.anchor.slack(self.seen) < X.get("copying", 0.05)
+            need = habit.misfit + X.get("hneed", 0.5) * habit.misfit.mean() + 1e-30
             shown = habit.x[rng.choice(len(need), len(sample), p=need / need.sum())]
             sample = np.where(rng.random((len(sample), 1)) < (1.0 if copying else 0.3), shown, sample)
             functions = [habit.mean] if copying else [self.latest]
@@ -168,7 +175,7 @@ class FittedGP(Fitted):
         if not self.learn_relevance or len(self.latest.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
             return Guide(sample)
         with one_thread():
-            return Guide(sample, slopes_of(functions[0], sample))
+            return Guide(sample, slopes_of(functions[0], sample), float(np.clip(0.4 * np.sqrt(self.seen / 12_000), 0.4, 1)))
 
     def repartition(self, parents: np.ndarray) -> None:
         """Fit each function's old values with the new kernels, and refit."""
@@ -237,6 +244,15 @@ class FittedGP(Fitted):
         if X.get("dbg") and self.seen > X["dbg"]:
             e = backup.error; i = np.abs(e).argmax(); sc = fitted.scores(batch.data.obs); j = np.abs(sc).max(1).argmax()
             print(self.seen, "tr %.2f" % X["_trust"], "err", e.std(), e[i], i, batch.data.obs[i], "ret", backup.returns.min(), backup.returns.mean(), backup.returns.max(), "sc", sc[j], j, np.quantile(np.abs(sc), .99))
+        if (sv := X.pop("_s", None)) is not None:
+            if self._claim is not None and (k := self.seen - self._claim[2]) >= 20:
+                new, e = batch.data.rows(slice(-k, None)), sv.first.error[-k:]
+                out = self._claim[0].combine(new.obs, self._claim[1])
+                d = out[:, 0] + self.actions.part(out[:, 1:], new.action)
+                b = self._claim[3] + (d - d.mean()) @ e / (d.var() * k + 1e-300)
+                self.beta = float(np.clip(self.beta + X["stack"] * (np.clip(b, -1, 2) * X.get("bk", 1) - X.get("b0", 0) - self.beta), 0.02, 1))
+            self._claim = fitted.basis, sv.extra @ sv.design.modes.from_modes, self.seen, sv.beta
+            X["_beta"] = self.beta
         self.trust += 0.3 * (X["_trust"] - self.trust)
         if not batch.data.terminated.any():
             # With no termination to pin them, values share an error that each sweep shrinks only by about gamma.

@@ -6,6 +6,7 @@ swaps it in whole, so that a reader in another thread gets every answer from one
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -54,8 +55,8 @@ class Function(ABC):
         """The scores by which actions are chosen: :meth:`scores`, with the pull."""
 
     @abstractmethod
-    def regress(self: F, x: np.ndarray, targets: np.ndarray) -> F:
-        """A function on the same cells whose scores at ``x`` fit ``targets``."""
+    def regression(self, x: np.ndarray) -> Callable[[np.ndarray], "Function"]:
+        """What turns targets at ``x`` into a function on the same cells, whose scores fit them."""
 
     @abstractmethod
     def pulled(self: F, towards: F, strength: float) -> F:
@@ -144,8 +145,9 @@ class Table(Function):
     def preferences(self, x: np.ndarray) -> np.ndarray:
         return self._read(x, self.policy_values)
 
-    def regress(self, x: np.ndarray, targets: np.ndarray) -> "Table":
-        return replace(self, values=cell_means(targets, self.partition.locate(x), np.zeros_like(self.values)), pull=None)
+    def regression(self, x: np.ndarray) -> Callable[[np.ndarray], Function]:
+        cells = self.partition.locate(x)
+        return lambda targets: replace(self, values=cell_means(targets, cells, np.zeros_like(self.values)), pull=None)
 
     def pulled(self, towards: "Table", strength: float) -> "Table":
         # An action that was never tried in a cell has no evidence for it at all.
@@ -208,9 +210,9 @@ class Expansion(Function):
     def preferences(self, x: np.ndarray) -> np.ndarray:
         return self._read(x, self.policy_weights)
 
-    def regress(self, x: np.ndarray, targets: np.ndarray) -> "Expansion":
-        modes = Modes(self.basis, x)
-        return replace(self, weights=np.vstack([np.zeros(len(self.basis)), modes.express(targets, X.get("hridge", 0.003))]), pull=None)
+    def regression(self, x: np.ndarray) -> Callable[[np.ndarray], Function]:
+        modes, base = Modes(self.basis, x), np.zeros(len(self.basis))
+        return lambda targets: replace(self, weights=np.vstack([base, modes.express(targets, X.get("hridge", 0.003))]), pull=None)
 
     def pulled(self, towards: "Expansion", strength: float) -> "Expansion":
         return replace(self, pull=strength * towards.weights[1:])
