@@ -211,6 +211,8 @@ class AggregationPolicy(BasePolicy):
                     f"The saved state does not fit this model ({self.partition.name} with {self.estimator.name}). It is damaged, "
                     f"or was learned with another algorithm or estimator. Missing keys: {missing}. Unexpected keys: {unexpected}."
                 )
+            if (cells := len(given.get(f"{self.partition.name}.centres", ()))) > self.partition.max_cells:
+                raise RuntimeError(f"The saved model has {cells} cells, so max_cells cannot be {self.partition.max_cells}. Use shrink().")
             with all_or_nothing(*components.values()):
                 for part, each in components.items():
                     if any(key.startswith(f"{part}.") for key in given) or each is self.estimator:

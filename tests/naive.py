@@ -63,6 +63,12 @@ def kernel(a, b, scale):
     return 1 / (1 + (((a[:, None] - b[None]) * scale) ** 2).sum(axis=2))
 
 
+def paciorek(a, b, squares_a, squares_b):
+    """The kernel for points with these squared widths, after the metric."""
+    both = (squares_a[:, None] + squares_b) / 2
+    return (np.sqrt(squares_a[:, None] * squares_b) / both) ** (a.shape[1] / 2) / (1 + ((a[:, None] - b) ** 2).sum(axis=2) / both)
+
+
 def gp_mean(x, centres, values, scale, noise):
     """Eq. 11."""
     return kernel(x, centres, scale) @ np.linalg.solve(kernel(centres, centres, scale) + noise * np.eye(len(centres)), values)

@@ -11,8 +11,7 @@ from sb3_stateagg import ODAQ, SOMQ, PASASarsa
 from tests.helpers import Contextual, each_algorithm, each_estimator, snapshot
 from tests.reading import awkward, greedy, masked, metres, observations, regulator, states, trained, wide
 
-UNVISITED = pytest.mark.xfail(reason="Expansion.variance counts a centre with no visits as evidence")
-SMOOTH = [pytest.param(name, marks=UNVISITED) for name in ("fitted_gp", "td_gp")]
+SMOOTH = ["fitted_gp", "td_gp"]
 
 
 @each_algorithm

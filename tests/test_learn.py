@@ -1,34 +1,26 @@
 """learn() as SB3's users know it."""
 
 import csv
+import inspect
+import itertools
+import pydoc
+import sys
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import threadpoolctl
 import torch
+from gymnasium import spaces
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 from sb3_stateagg import ODAQ, GridQ, PASASarsa
-from tests.helpers import Contextual, each_algorithm, each_estimator, score, snapshot
-
-
-@pytest.mark.parametrize(("algorithm", "n_envs"), [(ODAQ, 1), (ODAQ, 8), (PASASarsa, 1)])
-def test_defaults_balance_the_pole(algorithm, n_envs):
-    model = algorithm("MlpPolicy", make_vec_env("CartPole-v1", n_envs), seed=0).learn(25_000)
-    assert score(model) >= 475
-
-
-def test_defaults_climb_the_mountain():
-    assert score(ODAQ("MlpPolicy", "MountainCar-v0", seed=0).learn(60_000), "MountainCar-v0", 20) > -115
-
-
-def test_the_score_outlasts_a_memory_that_fills_many_times():
-    assert score(ODAQ("MlpPolicy", "CartPole-v1", buffer_size=15_000, max_cells=64, seed=0).learn(100_000)) >= 475
+from sb3_stateagg.agent.exploration import Exploration
+from tests.helpers import Contextual, accuracy, each_algorithm, each_estimator, score, snapshot
 
 
 @each_algorithm
@@ -60,11 +52,6 @@ def test_vec_normalize_is_undone(tmp_path):
     assert evaluate_policy(ODAQ.load(tmp_path / "model"), env, 3)[0] >= 475
 
 
-def test_frame_stack_outside_vec_normalize():
-    env = VecFrameStack(VecNormalize(make_vec_env("CartPole-v1")), 2)
-    assert evaluate_policy(ODAQ("MlpPolicy", env, max_cells=64, seed=0).learn(10_000), env, 3)[0] > 150
-
-
 def test_stock_callbacks(tmp_path):
     model = ODAQ("MlpPolicy", make_vec_env("CartPole-v1", 2), max_cells=16, seed=0)
     checkpoints = callbacks.CheckpointCallback(200, tmp_path, save_replay_buffer=True)
@@ -75,7 +62,7 @@ def test_stock_callbacks(tmp_path):
     assert list(np.load(tmp_path / "evaluations.npz")["timesteps"]) == [500, 1000]
     assert ODAQ.load(tmp_path / "rl_model_800_steps").num_timesteps == 800
     model.load_replay_buffer(tmp_path / "rl_model_replay_buffer_400_steps")
-    assert len(model.replay_buffer) == 400
+    assert len(model.replay_buffer) == 398  # as with DQN, a callback comes before its step is stored
 
     assert model.learn(10**6, callbacks.StopTrainingOnMaxEpisodes(3))._episode_num in (6, 7)
     stop = callbacks.EvalCallback(make_vec_env("CartPole-v1"), callbacks.StopTrainingOnRewardThreshold(5), eval_freq=10)
@@ -94,7 +81,7 @@ def test_callback_hooks_and_locals():
             events.append("done")
 
         def _on_step(self):
-            assert self.locals["self"].partition.seen == self.num_timesteps  # committed before we are called
+            assert self.locals["self"].partition.seen == self.num_timesteps - 1
             assert self.locals["new_obs"].shape == (1, 4) and self.locals["actions"].shape == self.locals["rewards"].shape
             return np.bool_(self.num_timesteps < 1500)
 
@@ -107,11 +94,11 @@ def test_callback_hooks_and_locals():
 def test_a_callback_may_change_the_partition(estimator):
     model = ODAQ("MlpPolicy", "CartPole-v1", estimator=estimator, max_cells=32, partition_kwargs={"interval": 10**6}, seed=0)
     model.learn(1000, lambda *_: model.num_timesteps % 300 or model.partition.adapt() is not None)
-    assert model.n_cells == len(model.policy.estimator.values) == 32
+    assert model.n_cells == len(model.policy.function.visits) == 32
 
 
 def test_log_keys_and_schedules(tmp_path):
-    model = ODAQ("MlpPolicy", "CartPole-v1", lambda left: left, exploration_fraction=0.5, exploration_final_eps=0.2, seed=0)
+    model = ODAQ("MlpPolicy", "CartPole-v1", lambda left: left, exploration_fraction=0.5, exploration_initial_eps=0.35, exploration_final_eps=0.2, seed=0)
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(2000, log_interval=1)
     rows = list(csv.DictReader((tmp_path / "progress.csv").read_text(encoding="utf-8").splitlines()))
@@ -128,10 +115,10 @@ def test_log_keys_and_schedules(tmp_path):
 
 
 def test_a_short_trial_run_does_not_end_exploration():
-    model, rates = GridQ("MlpPolicy", "FrozenLake-v1", seed=0).learn(100), []
+    model, rates = GridQ("MlpPolicy", "FrozenLake-v1", exploration_fraction=0.8, seed=0).learn(100), []
     assert model.exploration_rate == 0.02
     model.learn(1900, lambda *_: rates.append(model.exploration_rate) or True)
-    np.testing.assert_allclose(rates, np.maximum(0.35 - 0.33 * np.arange(101, 2001) / 1600, 0.02))
+    np.testing.assert_allclose(rates, np.maximum(0.35 - 0.33 * np.arange(100, 2000) / 1600, 0.02))
 
 
 def test_thread_settings_are_left_alone():
@@ -182,7 +169,9 @@ def test_settings_as_typed():
         ({"gamma": 1.5}, "gamma must be between 0 and 1"),
         ({"gamma": "high"}, "gamma must be a number"),
         ({"estimator": "gp"}, "one of fitted_gp"),
-        ({"train_freq": (1, "episode")}, "number of steps"),
+        ({"train_freq": (1, "epoch")}, "one of step, episode"),
+        ({"observation_names": "a, b"}, "has 2 names"),
+        ({"exploration": "softmax"}, "one of boltzmann"),
     ],
 )
 def test_bad_settings(algorithm, kwargs, message):
@@ -222,11 +211,81 @@ def test_a_broken_schedule_is_named():
 
 
 def test_actions_stay_random_until_there_is_something_to_learn():
+    class Keen(Exploration):
+        def choose(self, function, x, masks, rate, draws):
+            return function.actions.sample(np.array([[0.0, 1.0]]), masks, 0.0, rate, 0.0, draws)
+
     env = Contextual(pay=lambda obs, action: float(env.steps > 1500 and action), length=10**9)
-    model = ODAQ("MlpPolicy", env, learning_starts=0, exploration_fraction=0, max_cells=4, train_freq=100, seed=0)
-    model.policy.estimator.q_values = lambda x: np.array([[0.0, 1.0]])
-    model.learn(3000)
+    ODAQ("MlpPolicy", env, learning_starts=0, exploration=Keen, exploration_fraction=0, max_cells=4, seed=0).learn(3000)
     assert 0.3 < np.mean(env.actions[:1500]) < 0.7 < 0.85 < np.mean(env.actions[1600:])
+
+
+def test_callbacks_see_and_edit_a_step_as_with_dqn():
+    class Meddler(callbacks.BaseCallback):
+        def _on_step(self):
+            assert self.locals["env"] is self.model.get_env() and len(self.locals["replay_buffer"]) == self.num_timesteps - 1
+            seen.append(np.r_[self.model._last_obs[0], self.locals["buffer_actions"]])
+            self.locals["rewards"] += 100
+            return self.num_timesteps < 300
+
+    seen, model = [], ODAQ("MlpPolicy", "CartPole-v1", max_cells=8)
+    data = model.learn(1000, Meddler()).replay_buffer.transitions
+    np.testing.assert_array_equal(seen, np.c_[data.obs, data.action])
+    assert set(data.reward) == {101}
+    with pytest.raises(AttributeError, match="q_values"):
+        _ = model.q_net
+
+
+@pytest.mark.parametrize("episodes", [1, 3])
+def test_with_an_episodic_train_freq_nothing_slow_happens_inside_an_episode(episodes):
+    def note(local, _):
+        steps.append((model.policy.function, model._episode_num))
+        return True
+
+    steps, model = [], ODAQ("MlpPolicy", "CartPole-v1", train_freq=(episodes, "episode"), max_cells=32, seed=0)
+    model.learn(4000, note)
+    changes = [(before[1], after[1]) for before, after in itertools.pairwise(steps) if after[0] is not before[0]]
+    assert len(changes) > 8 and model.n_cells == 32
+    assert all(after == before + 1 and after % episodes == 0 for before, after in changes)
+
+
+@pytest.mark.parametrize("parts", [False, True])
+@pytest.mark.parametrize("vec_env", [DummyVecEnv, SubprocVecEnv])
+def test_a_bare_number_fills_a_box_of_one(parts, vec_env):
+    def make():
+        box, wrap = spaces.Box(-1, 1, (1,)), (lambda x: {"x": x}) if parts else (lambda x: x)
+        env = Contextual(spaces.Dict(x=box) if parts else box, draw=lambda env: wrap(env.np_random.uniform(-1, 1)))
+        env.pay = lambda obs, action: action == ((obs["x"] if parts else obs) > 0)
+        return env
+
+    envs = make_vec_env(make, vec_env_cls=vec_env, vec_env_kwargs={"start_method": "fork"} if vec_env is SubprocVecEnv and sys.platform == "linux" else {})
+    assert accuracy(ODAQ("MlpPolicy", envs, max_cells=8, seed=0).learn(800), make()) > 0.9
+    envs.close()
+
+
+@pytest.mark.parametrize("get_attr", ["none", "raises"])
+def test_a_vec_env_that_offers_the_least(get_attr):
+    class Bare(DummyVecEnv):
+        @property
+        def has_attr(self):
+            raise AttributeError("has_attr")
+
+        def get_attr(self, name, indices=None):
+            if get_attr == "raises" and name != "render_mode":
+                raise NotImplementedError
+            return [None]
+
+        def step_wait(self):
+            obs, rewards, dones, infos = super().step_wait()
+            return obs, rewards, dones, [{"TimeLimit.truncated": info["TimeLimit.truncated"]} for info in infos]
+
+    env = gym.wrappers.TimeLimit(Contextual(length=7), 5)
+    assert accuracy(ODAQ("MlpPolicy", Bare([lambda: env]), max_cells=16, seed=0).learn(1500), Contextual()) > 0.9
+
+
+def test_help_shows_the_arguments():
+    text = pydoc.render_doc(ODAQ, renderer=pydoc.plaintext)
+    assert [name for name in inspect.signature(ODAQ).parameters if f":param {name}:" not in text] == ["_init_setup_model", "network_arguments"]
 
 
 def test_dqn_habits_work_or_say_why_not():

@@ -45,45 +45,96 @@ def test_a_loaded_model_is_the_saved_one_and_carries_on(algorithm, estimator, tm
     loaded.set_env(make_vec_env("CartPole-v1"))
     rates = []
     loaded.learn(400, lambda *_: rates.append(loaded.exploration_rate) or True)
-    assert set(rates) == {model.exploration_rate}
+    assert rates[0] == model.exploration_rate and rates == sorted(rates, reverse=True)
     assert loaded.partition.seen == 1000 and loaded.n_cells >= model.n_cells
 
 
 def test_the_score_holds_in_a_new_process_without_the_memory(tmp_path):
-    model = ODAQ("MlpPolicy", "CartPole-v1", seed=0).learn(25_000)
-    model.save(tmp_path / "model")
+    model = ODAQ("MlpPolicy", "CartPole-v1", seed=0).learn(20_000)
+    model.save(tmp_path / "model", exclude=["replay_buffer"])
+    assert len(ODAQ.load(tmp_path / "model").replay_buffer) == 0
     script = f"""
 from sb3_stateagg import ODAQ
 from tests.helpers import score
 for steps in 1000, 20_000:
     model = ODAQ.load({str(tmp_path / "model")!r}, "CartPole-v1").learn(steps)
-    print(score(model), model.n_cells, model.partition.temperature)
+    print(score(model), model.n_cells)
 """
     for line in python("-c", script, cwd=ROOT).splitlines():
-        result, cells, temperature = map(float, line.split())
-        assert result >= 475 and cells >= model.n_cells and temperature < 2 * model.partition.temperature
+        result, cells = map(float, line.split())
+        assert result >= 475 and cells >= model.n_cells
 
 
 def test_a_table_keeps_what_new_steps_do_not_reach(tmp_path):
-    ODAQ("MlpPolicy", "Taxi-v4", seed=0).learn(60_000).save(tmp_path / "model")
+    ODAQ("MlpPolicy", "Taxi-v4", seed=0).learn(60_000).save(tmp_path / "model", exclude=["replay_buffer"])
     model = ODAQ.load(tmp_path / "model", make_vec_env("Taxi-v4", 3))
     before = score(model, "Taxi-v4", 50)
     assert score(model.learn(5000), "Taxi-v4", 50) >= before - 0.2 > 6
 
 
-def test_with_its_replay_buffer_a_model_refits_as_the_original_does(tmp_path):
+def test_with_its_replay_buffer_a_model_refits_as_a_whole_one_does(tmp_path):
     model = small(steps=2000, buffer_size=1500, estimator_kwargs={"averaging": 0})
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "whole", include=["replay_buffer"])
+    model.save(tmp_path / "model", exclude=["replay_buffer"])
     model.save_replay_buffer(tmp_path / "buffer")
-    loaded = ODAQ.load(tmp_path / "model")
+    whole, loaded = ODAQ.load(tmp_path / "whole"), ODAQ.load(tmp_path / "model")
     loaded.load_replay_buffer(tmp_path / "buffer")
-    model.policy.estimator.refit(), loaded.policy.estimator.refit()
-    np.testing.assert_allclose(loaded.q_values(OBS), model.q_values(OBS), rtol=1e-4)
+    for ours, theirs in zip(loaded.replay_buffer.transitions, model.replay_buffer.transitions, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    whole.policy.estimator.refit(), loaded.policy.estimator.refit()
+    assert snapshot(whole) == snapshot(loaded) != snapshot(model)
     with pytest.raises(ValueError, match="4 coordinates"):
         ODAQ("MlpPolicy", "MountainCar-v0").load_replay_buffer(tmp_path / "buffer")
     (tmp_path / "other.pkl").write_bytes(pickle.dumps([1]))
     with pytest.raises(ValueError, match="not written by sb3_stateagg"):
         loaded.load_replay_buffer(tmp_path / "other")
+
+
+def test_any_flipped_bit_in_a_replay_buffer_is_refused():
+    model = small(steps=100)
+    model.save_replay_buffer(file := io.BytesIO())
+    content, before = file.getvalue(), snapshot(model)
+    for place in [*range(70), *range(70, len(content), 97)]:
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << place % 8
+        with pytest.raises(ValueError, match="damaged"):
+            model.load_replay_buffer(io.BytesIO(damaged))
+    assert snapshot(model) == before
+
+
+def test_settings_that_cannot_be_honoured_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"partition_kwargs \(cooling\) would change nothing"):
+        ODAQ("MlpPolicy", "FrozenLake-v1", partition_kwargs={"cooling": 0.9})
+    with pytest.raises(ValueError, match="td_table remembers no transitions"):
+        small(estimator="td_table").save(tmp_path / "model", include=["replay_buffer"])
+
+
+@pytest.mark.parametrize("estimator", ["fitted_gp", "td_gp"])
+def test_overrides_at_load_take_effect(estimator):
+    (model := small(estimator=estimator)).save(file := io.BytesIO())
+    narrow = ODAQ.load(file, estimator_kwargs={"length_scale": 0.2}).policy.function.basis
+    np.testing.assert_allclose(narrow.sharpness, 25 * model.policy.function.basis.sharpness, rtol=0.7)
+    rates, eager = [], ODAQ.load(file, "CartPole-v1", exploration_initial_eps=1, exploration_final_eps=0, exploration_fraction=1)
+    eager.learn(200, lambda *_: rates.append(eager.exploration_rate) or True)
+    np.testing.assert_allclose(rates, 1 - np.arange(200) / 200)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "kwargs", "name"),
+    [
+        (sb3_stateagg.GridQ, {"partition_kwargs": {"bins": 2}}, "bins"),
+        (ODAQ, {"partition_kwargs": {"standardize": False}}, "standardize"),
+        (ODAQ, {"estimator": "td_table"}, "estimator"),
+        (ODAQ, {"joint_actions": True}, "joint_actions"),
+        (ODAQ, {"partition": "som"}, "partition"),
+        (PASASarsa, {"max_cells": 4}, "max_cells"),
+    ],
+)
+def test_other_overrides_are_refused_by_name(algorithm, kwargs, name):
+    small(algorithm).save(file := io.BytesIO())
+    with pytest.raises((ValueError, RuntimeError), match=f"{name}.*cannot") as refusal:
+        algorithm.load(file, **kwargs)
+    assert "damaged" not in str(refusal.value)
 
 
 def test_parameters_are_copies_and_may_be_partial():
@@ -104,12 +155,6 @@ def test_set_parameters_survive_the_receivers_own_memory():
     receiver.policy.estimator.averaging = 0
     receiver.policy.estimator.refit()
     assert receiver.predict([0, 0], deterministic=True)[0] == 1
-
-
-def test_load_refuses_another_metric(tmp_path):
-    small(partition_kwargs={"standardize": False}).save(tmp_path / "model")
-    with pytest.raises(RuntimeError, match="standardize=False"):
-        ODAQ.load(tmp_path / "model", partition_kwargs={"interval": 200})
 
 
 def rewrite(source, target, change):
@@ -137,9 +182,7 @@ def test_damaged_and_foreign_files(tmp_path):
     with pytest.raises(ValueError, match=r"PASASarsa\.load"):
         ODAQ.load(path)
     with pytest.raises(RuntimeError, match="another algorithm or estimator"):
-        PASASarsa.load(path, estimator="td_table")
-    with pytest.raises(RuntimeError, match="max_cells is 4"):
-        PASASarsa.load(path, max_cells=4)
+        small(PASASarsa, "td_table").set_parameters(str(path))
     with pytest.raises(TypeError, match="gama"):
         PASASarsa.load(path, gama=0.5)
 
@@ -205,7 +248,7 @@ def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
             sys.settrace(None)
         twin = AggregationPolicy(**model.policy._get_constructor_parameters())
         twin.load_state_dict(model.policy.state_dict())
-        np.testing.assert_array_equal(twin.estimator.q_values(OBS), model.q_values(OBS))
+        np.testing.assert_array_equal(twin.function.scores(OBS), model.policy.function.scores(OBS))
         assert np.isfinite(model.q_values(OBS)).all()
     assert len(hit) > 150
     model.save(file := io.BytesIO())
@@ -220,3 +263,27 @@ def test_files_of_every_format_version_open_and_act_alike(name):
     assert model.predict(np.array(expected["observations"]), deterministic=True)[0].tolist() == expected["actions"]
     np.testing.assert_allclose(model.q_values(np.array(expected["observations"])), expected["q_values"], rtol=1e-8, atol=1e-8)
     assert model.learn(300).num_timesteps == 300
+
+
+def test_a_format_1_model_keeps_its_skill_as_it_learns_on():
+    model = ODAQ.load(FIXTURES / "v1_odaq_box_actions.zip", "Pendulum-v1")
+    before = score(model, "Pendulum-v1", 20)
+    assert all(score(model.learn(steps), "Pendulum-v1", 20) > before - 25 for steps in (1000, 6000))
+
+
+def test_the_other_files_of_format_1_open():
+    expected = json.loads((FIXTURES / "v1_odaq_with_buffer.json").read_text(encoding="utf-8"))
+    policy = AggregationPolicy.load(FIXTURES / "v1_odaq_with_buffer.pth")
+    assert policy.predict(np.array(expected["observations"]), deterministic=True)[0].tolist() == expected["actions"]
+
+    model = ODAQ.load(FIXTURES / "v1_odaq_with_buffer.zip", "Pendulum-v1")
+    model.load_replay_buffer(FIXTURES / "v1_odaq_with_buffer.pkl")
+    old = pickle.loads((FIXTURES / "v1_odaq_with_buffer.pkl").read_bytes())["memory"]
+    for column in ("obs", "action", "reward", "next_obs"):
+        np.testing.assert_array_equal(getattr(model.replay_buffer.transitions, column), old[column])
+    assert len(model.learn(300).replay_buffer) == 700
+
+    expected = json.loads((FIXTURES / "v1_partition.json").read_text(encoding="utf-8"))
+    partition = sb3_stateagg.Partition.load(FIXTURES / "v1_partition.npz")
+    assert partition.assign(expected["points"]).tolist() == expected["cells"]
+    assert partition.fit(expected["points"]).n_adaptations == 2

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_stateagg import ODAQ, GridQ, GridSarsa, PASASarsa
+from sb3_stateagg import ODAQ, SOMQ, GridQ, GridSarsa, PASASarsa
 from tests.helpers import GREEDY, Contextual, accuracy, each_algorithm, each_estimator, snapshot
 
 OBSERVATIONS = {
@@ -57,8 +57,7 @@ def test_batch_shapes_and_a_coin_per_row(algorithm):
         assert isinstance(action, np.ndarray) and action.shape == shape and action.dtype == np.int64
         assert model.q_values(obs).shape == (*shape, 2)
         assert model.cell(obs).shape == model.uncertainty(obs).shape == shape
-    model.exploration_rate = 0.5
-    assert 0.2 < (model.predict(np.zeros((2000, 4)))[0] != model.predict(np.zeros(4), deterministic=True)[0]).mean() < 0.3
+    assert 0.45 < (model.predict(np.zeros((2000, 4)))[0] != model.predict(np.zeros(4), deterministic=True)[0]).mean() < 0.55
     with pytest.raises(ValueError, match=r"shape \(5,\)"):
         model.predict(np.zeros(5))
     with pytest.raises(ValueError, match="mixing Gym API"):
@@ -114,13 +113,12 @@ def test_non_finite_input_is_named_and_changes_nothing(algorithm, estimator, fau
 
     broken = iter([False, True])
     model = algorithm("MlpPolicy", make_vec_env(lambda: make(next(broken)), 2), estimator=estimator, max_cells=4, seed=0)
-    states = []
     with pytest.raises(ValueError, match="env 1.*" + ("reward" if fault == "reward" else "coordinate 0")):
-        model.learn(200, callback=lambda *_: states.append(snapshot(model)) or True)
+        model.learn(200)
     model.save(tmp_path / "model")
     after = snapshot(algorithm.load(tmp_path / "model"))
-    assert len(states) == 49
-    assert {key for key in after if after[key] != states[-1][key]} <= {"explorer.generator", "explorer.terminations"}
+    assert after["explorer.steps"] == np.array(98).tobytes()
+    assert len(model.replay_buffer or range(98)) == model.partition.seen == 98
 
 
 @each_algorithm
@@ -166,7 +164,8 @@ def test_pasa_learns_on_a_trillion_states():
         (ODAQ, spaces.Box(0, 1, (100_000,)), None, {}, "limit is 1 to 512"),
         (ODAQ, spaces.Text(5), None, {}, "not supported"),
         (ODAQ, spaces.Dict(a=spaces.Dict(b=spaces.Discrete(2))), None, {}, "FlattenObservation"),
-        (ODAQ, None, spaces.Box(-1, 1, (17,)), {}, "limit is 1,024"),
+        (ODAQ, None, spaces.Box(-1, 1, (33,)), {}, "limits are 32"),
+        (SOMQ, None, spaces.Box(-1, 1, (17,)), {}, "limit is 1,024"),
         (ODAQ, None, spaces.Discrete(10**12), {}, "limit is 1,024"),
         (ODAQ, None, spaces.Box(-np.inf, np.inf, (1,)), {}, "finite bounds"),
         (ODAQ, None, spaces.Dict(a=spaces.Discrete(2)), {}, "ActionWrapper"),

@@ -13,7 +13,8 @@ from sb3_stateagg.values import ActionSet, Choice, Function, Transitions
 
 MAX_HOLD = 30
 ENOUGH_CLUES = 10
-HALF_LIFE = 10_000  # steps after which the default schedule is halfway from its initial rate to its final one
+SEARCHING = 0.35  # the greatest chance of starting a held random action
+HALF_LIFE = 20_000  # steps after which the default schedule is halfway from its initial rate to its final one
 HEAD_START = 0.9
 PATIENCE = 4  # an episode this many times longer than usual, where ending is the goal, is going in circles
 
@@ -58,12 +59,12 @@ class Boltzmann(Exploration):
     """
 
     name: ClassVar[str] = "boltzmann"
-    initial: ClassVar[float] = 0.7
+    initial: ClassVar[float] = 0.6
     final: ClassVar[float] = 0.1
-    persistence: ClassVar[float] = 0.5
+    persistence: ClassVar[float] = 0.6
 
     def mixture(self, rate: float) -> tuple[float, float]:
-        return (1.0, 0.0) if rate >= 1 else (X.get("eps", 0.0) * rate, rate)
+        return (1.0, 0.0) if rate >= 1 else (0.0, rate)
 
 
 EXPLORATIONS: dict[str, type[Exploration]] = {cls.name: cls for cls in (Boltzmann, Exploration)}
@@ -143,7 +144,7 @@ class Explorer(Stateful):
         initial, final, span = self._schedule
         self.steps += steps
         if span is None:
-            self.progress = self.steps / (self.steps + X.get("half", HALF_LIFE))
+            self.progress = self.steps / (self.steps + HALF_LIFE)
         elif self.progress < 1:
             self.progress = min(max(self.progress, self.steps / span), 1.0) if span else 1.0
         self.rate = final + (1 - max(self.progress, self.head_start)) * (initial - final)
@@ -165,12 +166,11 @@ class Explorer(Stateful):
     def choose(self, function: Function, x: np.ndarray, masks: np.ndarray, random: bool) -> Choice:
         """An action for each env; a uniformly ``random`` one if so asked."""
         rate, searching = self.rate, self.geometric and self.clues < ENOUGH_CLUES
-        epsilon = min(rate, X.get("seps", 0.35)) * searching
+        epsilon = min(rate, SEARCHING) * searching
         if random or (rate and searching and not (self.rewards_differ or self.clues)):
             rate = epsilon = 1.0
         fresh = self.rng.random((len(x), self._draws.shape[1] + 2))
-        persistence = X.get("keep", self.rule.persistence) if self.rule.persistence else 0.0
-        _renew(fresh, persistence, epsilon, searching, self.patience if rate else np.inf, self._draws, self._clocks)
+        _renew(fresh, self.rule.persistence, epsilon, searching, self.patience if rate else np.inf, self._draws, self._clocks)
         return self.rule.choose(function, x, masks, rate, self._draws)
 
     def choose_once(self, function: Function, x: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> Choice:

@@ -79,7 +79,8 @@ def _migrate_estimator(old: State, partition: State, noise: float) -> State:
         del new["values"]
         new["visits"] = old["visits"].sum(axis=1, keepdims=True)
         new["centre_noise"] = noise / np.maximum(new["visits"][:, 0], 1e-6) + 1e-6
-        new |= {"latest_weights": new["weights"], "latest_offset": new["offset"], "unexplained": np.array(0.0)}
+        new |= {"latest_weights": new["weights"], "latest_offset": new["offset"], "tabular": np.array(False)}
+        new |= {"unexplained": np.array(0.0), "trust": np.array(0.0)}
     return new
 
 

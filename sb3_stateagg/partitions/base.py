@@ -9,7 +9,6 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import Stateful, all_or_nothing
 from sb3_stateagg.partitions.coordinates import Coordinates
 from sb3_stateagg.partitions.divergences import SQUARED_EUCLIDEAN, gibbs
@@ -296,7 +295,6 @@ class Partition(Settings, Stateful, ABC):
     def _rescale(self, sample: np.ndarray, guide: Guide | None) -> None:
         """Learn the taming from the observed points, then the standardisation and the stretch from ``sample``."""
         observed, times = self._observed
-        was = self.metric
         taming, drifts = Taming.of(observed, self.coordinates.whole), drifting(observed, times)
         self.known = np.where(drifts, [[-np.inf], [np.inf]], taming.support)
         if self._tames:
@@ -305,18 +303,11 @@ class Partition(Settings, Stateful, ABC):
         self.shift = tamed.mean(axis=0)
         extent = np.ptp(tamed, axis=0)
         # The floor keeps a coordinate that has only just begun to move from dwarfing the others.
-        spread = np.maximum(tamed.std(axis=0), extent / X.get("extent", 10))
+        spread = np.maximum(tamed.std(axis=0), extent / 10)
         self.deviation = np.where((extent > 1e-11 * np.abs(self.shift) + 1e-100) & ~drifts, spread, 0.0)
         if guide is not None and guide.slopes:
             per_unit = self.deviation / self.taming.slope(sample[: guide.slopes[0].shape[1]])
-            stretch = learn_stretch((tamed - self.shift) * self._unit, [each * per_unit for each in guide.slopes])
-            if X.get("inertia") and self.stretch.size:
-                from sb3_stateagg.partitions.scaling import _power
-                old = self.deviation[:, None] * was
-                z = (tamed - self.shift) * self._unit
-                old *= np.sqrt((z @ stretch).var(0).sum() / (z @ old).var(0).sum())
-                stretch = _power(X["inertia"] * old @ old.T + (1 - X["inertia"]) * stretch @ stretch.T, 0.5)
-            self.stretch = stretch
+            self.stretch = learn_stretch((tamed - self.shift) * self._unit, [each * per_unit for each in guide.slopes])
 
     @property
     def _tames(self) -> bool:

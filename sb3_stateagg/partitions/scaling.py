@@ -15,8 +15,8 @@ from sb3_stateagg._utils.threads import one_thread
 
 TRIMMED = 0.005  # this share of a sample, at each end of a coordinate, may be wild
 HEAVY_TAIL = 30.0  # a range of this many interquartile ranges
-METRIC_POWER = 0.9
-METRIC_FLOOR = 0.01  # no direction vanishes, so that it can still prove to matter
+LEAST_VARIANCE = 0.003  # whitening stops here, or it would blow rounding errors up
+METRIC_FLOOR = 0.05  # no direction vanishes, so that it can still prove to matter
 
 
 class Guide(NamedTuple):
@@ -54,11 +54,11 @@ class Taming:
         rare = (low == high) | whole  # a flag that is seldom set is no wild reading
         low, high = np.where(rare, ordered[0], low), np.where(rare, ordered[-1], high)
         middle, knee = ordered[n // 2], np.zeros(len(low))
-        for j in np.flatnonzero(~whole & (high - low > X.get("heavy", HEAVY_TAIL) * (ordered[3 * n // 4] - ordered[n // 4]))):
+        for j in np.flatnonzero(~whole & (high - low > HEAVY_TAIL * (ordered[3 * n // 4] - ordered[n // 4]))):
             # Repeated values, such as the zeros of an idle sensor, say nothing about the tail.
             values = np.unique(ordered[skip : n - skip, j])
             first, median, third = np.quantile(values, [0.25, 0.5, 0.75])
-            if len(values) > 20 and high[j] - low[j] > X.get("heavy", HEAVY_TAIL) * (third - first):
+            if len(values) > 20 and high[j] - low[j] > HEAVY_TAIL * (third - first):
                 middle[j], knee[j] = median, 2 * min(third - median, median - first)
         return cls(np.array([2 * low - high, 2 * high - low, middle, knee]))
 
@@ -106,24 +106,20 @@ def learn_stretch(z: np.ndarray, slopes: list[np.ndarray]) -> np.ndarray:
     """
     A symmetric matrix that stretches the standardised points ``z`` along the mean outer product of ``slopes``.
 
-    The stretched points keep their total variance. An unstable plant's value is a narrow, oblique ridge, which
-    no scaling of single coordinates can follow.
+    An unstable plant's value is a narrow, oblique ridge, which no scaling of single coordinates can follow. The points
+    are whitened first, so that rotated or repeated coordinates change nothing, and they keep their total variance.
     """
     size = z.shape[1]
     with one_thread():
         covariance = z.T @ z / len(z)
-        whiten = _power(covariance + X.get("wfloor", 0.003) * np.eye(size), -X.get("white", 0.5))
-        unwhiten = np.linalg.inv(whiten)
+        regular = covariance + LEAST_VARIANCE * np.eye(size)
+        whiten, unwhiten = _power(regular, -0.5), _power(regular, 0.5)
         outer = 1e-9 * np.eye(size)
-        for each, share in zip(slopes, (1, X.get("advw", 1))):
+        for each in slopes:
             rows = each.reshape(-1, size) @ unwhiten
             rows /= np.abs(rows).max(initial=1e-300)
-            if X.get("gn"):
-                norms = np.square(rows.reshape(len(each), -1, size)).sum(axis=(0, 2))
-                rows = (rows.reshape(len(each), -1, size) / ((norms + 0.01 * norms.mean() + 1e-300) ** (X["gn"] / 2))[:, None]).reshape(-1, size)
-            outer += share * rows.T @ rows / (np.square(rows).sum() or 1.0)
+            outer += rows.T @ rows / (np.square(rows).sum() or 1.0)
         values, axes = np.linalg.eigh(outer)
-        values = np.maximum(values, 0) ** X.get("power", METRIC_POWER)
         stretch = whiten @ axes * np.sqrt(np.maximum(values / values.mean(), X.get("floor", METRIC_FLOOR)))
         stretch = _power(stretch @ stretch.T, 0.5)
         return stretch * np.sqrt((np.trace(covariance) or 1.0) / (np.trace(stretch @ covariance @ stretch) or 1.0))

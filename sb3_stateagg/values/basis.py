@@ -5,7 +5,7 @@ Centre k carries 1 / (1 + r^2 / width_k^2), with r the distance under the partit
 needs no ``exp``, so it vectorises and runs anywhere.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,8 @@ from sb3_stateagg.partitions.scaling import Taming
 
 CHUNK = 1024  # rows of features at a time, which keeps them in cache
 NEIGHBOURS = 4
-WIDTH = 3.0  # in distances to the nearest centres
+WIDTH = 2.7  # in distances to the nearest centres
+APART = 0.2  # the same, where each observation has a centre of its own
 MIN_WIDTH = 0.035  # in typical distances from the mean
 
 
@@ -94,24 +95,27 @@ class Basis:
     sharpness: np.ndarray
 
     @classmethod
-    def of(cls, partition: Partition, length_scale: float, local: bool, separate: bool = False) -> "Basis":
-        """
-        On a partition's cells as they are now.
+    def even(cls, partition: Partition, length_scale: float) -> "Basis":
+        """On a partition's cells, with every width ``length_scale`` typical distances of a point from the mean."""
+        metric, points = partition.metric / np.sqrt((partition.deviation > 0).sum() or 1.0), np.ascontiguousarray(partition.centres)
+        return cls(partition.taming, partition.shift, metric, points, np.full(len(points), length_scale**-2))
 
-        :param local: each width follows the distances to the nearest centres. If not, all are the typical distance
-            of a point from the mean. Either way ``length_scale`` multiplies them.
-        """
-        moving, n = partition.deviation > 0, partition.n_cells
-        metric = partition.metric / np.sqrt(moving.sum() or 1.0)
-        basis = cls(partition.taming, partition.shift, metric, np.ascontiguousarray(partition.centres), np.ones(n))
-        squares = np.ones(n)
-        if local and n > NEIGHBOURS + 1:
-            nearest = np.partition(basis.distances(), NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1]
-            squares = np.maximum(X.get("width", WIDTH) ** 2 * nearest.sum(axis=1) / NEIGHBOURS, X.get("minw", MIN_WIDTH) ** 2)
-            squares = np.minimum(squares, X.get("maxw", 99) ** 2)
-            if separate:
-                squares = np.maximum(X.get("sepw", 0.2) ** 2 * np.sort(nearest, axis=1)[:, 1], 1e-6)
-        return cls(basis.taming, basis.shift, metric, basis.points, 1 / (squares * length_scale**2))
+    @classmethod
+    def of(cls, partition: Partition, length_scale: float) -> "Basis":
+        """With widths that follow the distances to the nearest centres, so that smoothing is fine where cells are."""
+        basis = cls.even(partition, length_scale)
+        if len(basis) <= NEIGHBOURS + 1:
+            return basis
+        nearest = np.partition(basis.distances(), NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1].sum(axis=1) / NEIGHBOURS
+        return replace(basis, sharpness=basis.sharpness / np.maximum(X.get("width", WIDTH) ** 2 * nearest, MIN_WIDTH**2))
+
+    @classmethod
+    def apart(cls, partition: Partition, length_scale: float) -> "Basis":
+        """With kernels so narrow that each centre has values of its own, as in a table."""
+        basis = cls.even(partition, length_scale)
+        distances = basis.distances()
+        nearest = distances.min(axis=1, where=distances > 1e-9, initial=1.0)
+        return replace(basis, sharpness=basis.sharpness / (APART**2 * nearest))
 
     def __len__(self) -> int:
         return len(self.points)

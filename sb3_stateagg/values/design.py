@@ -10,7 +10,6 @@ import numpy as np
 from scipy.linalg import eigh
 
 from sb3_stateagg._utils.compiled import kernel
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg.values.actions import ActionSet
 from sb3_stateagg.values.algebra import cholesky, forward, solve
 from sb3_stateagg.values.basis import CHUNK, Basis
@@ -18,7 +17,9 @@ from sb3_stateagg.values.basis import CHUNK, Basis
 JITTER = 1e-3
 COARSE = 128
 #: Several factors are fitted together. Their modes share this budget, which bounds the cost however many there are.
-MAX_FACTORED_MODES = 768
+FACTORED_MODES = 512
+MIN_COARSE = 8
+MAX_TABULAR_NUMBERS = 2**24
 FEW_COLUMNS = 8
 
 
@@ -68,7 +69,7 @@ class Modes:
         features = basis.features(x, np.float32) @ whiten.astype(np.float32)
         wide = features.astype(np.float64)
         energy, axes = eigh(wide.T @ wide, driver="evd", check_finite=False)
-        self.size, self._energy, axes = len(basis), np.maximum(energy[::-1], 0), axes[:, ::-1]
+        self._energy, axes = np.maximum(energy[::-1], 0), axes[:, ::-1]
         self.to_modes, self.from_modes = factor @ axes, (whiten @ axes).T
         self._rotation = self.from_modes.T.astype(np.float32)
         self._on_x = features @ axes.astype(np.float32)
@@ -91,43 +92,56 @@ class Design:
     The normal equations have one block for the base value and one per *group*, with no products between groups. In
     a list of actions each is a group, so the cost is linear in their number. Several factors form a single group.
 
-    :param capacity: the most transitions
+    :param tabular: the scores of a list use every mode
     """
 
-    def __init__(self, modes: Modes, actions: ActionSet, capacity: int, edition: tuple, tabular: bool = False) -> None:
-        self.modes, self.actions, self.edition, size = modes, actions, edition, modes.size
+    def __init__(self, modes: Modes, actions: ActionSet, tabular: bool) -> None:
+        self.modes, self.actions, size = modes, actions, len(modes.basis)
         if actions.listed:
-            self.n_coarse, groups = size if tabular else min(size, X.get("lcoarse", COARSE)), actions.n_columns
-            block = self.n_coarse
+            self.n_coarse = min(size, max(COARSE, tabular * MAX_TABULAR_NUMBERS // (actions.n_columns * size)))
         else:
-            self.n_coarse, groups = min(size, X.get("coarse", COARSE), max(X.get("budget", MAX_FACTORED_MODES) // actions.width, 1)), 1
-            block = actions.width * self.n_coarse
-        self.n = 0
+            self.n_coarse = min(size, COARSE, max(FACTORED_MODES // actions.width, MIN_COARSE))
+        self.edition: tuple | None = None
+
+    def clear(self, edition: tuple, capacity: int, remembered: int) -> None:
+        """
+        Start again, for the batches of ``edition``.
+
+        :param capacity: the most transitions
+        :param remembered: how many there are now
+        """
+        actions, size = self.actions, len(self.modes.basis)
+        groups, block = (actions.n_columns, self.n_coarse) if actions.listed else (1, actions.width * self.n_coarse)
+        self.edition, self._remembered = edition, remembered
         self._features = np.empty((capacity * actions.n_points, size), np.float32)  # pages cost nothing until written
-        self.gram, self.cross, self.blocks = np.zeros((size, size)), np.zeros((groups, size, block)), np.zeros((groups, block, block))
-        #: The same sums with the change of state and the reward in place of the second factor.
-        self.moments = np.zeros((size + actions.n_columns * self.n_coarse, len(modes.basis.centres) + 1))
-        self.visits = np.zeros(len(modes.basis))
+        self.weights, self.visits = np.zeros(0), np.zeros(size)  # per transition, and per cell
+        self.gram, self.cross = np.zeros((size, size)), np.zeros((groups, size, block))
+        self.blocks = np.zeros((groups, block, block))
+        #: The right-hand sides for the outcomes of the transitions: the change of state, and the reward.
+        self.moments = np.zeros((size + groups * block, len(self.modes.basis.centres) + 1))
+
+    def recency(self, positions: np.ndarray) -> np.ndarray:
+        """Weights for these rows of the memory. Early policies went where later ones do not, and must not use up the cells."""
+        return np.where(positions < 0, 1.0, np.minimum(0.2 + 1.6 * positions / self._remembered, 2.5))
 
     @property
     def features(self) -> np.ndarray:
         """A row for each point of each state so far."""
-        return self._features[: self.n * self.actions.n_points]
+        return self._features[: len(self.weights) * self.actions.n_points]
 
     def extend(self, x: np.ndarray, action: np.ndarray, weights: np.ndarray, outcomes: np.ndarray | None) -> None:
         """Add transitions. ``outcomes`` go into ``moments``."""
-        actions, size, coarse = self.actions, self.modes.size, self.n_coarse
+        actions, size, coarse, done = self.actions, len(self.gram), self.n_coarse, len(self.weights)
+        self.weights = np.r_[self.weights, weights]
         step = CHUNK * (min(actions.n_columns, 8) if actions.listed else 1)
         for start in range(0, len(x), step):
             part = slice(start, start + step)
             features, taken, n = self.modes(actions.points(x[part])), action[part], len(action[part])
-            self._features[self.n * actions.n_points :][: len(features)] = features
-            self.n += n
+            self._features[(done + start) * actions.n_points :][: len(features)] = features
             if actions.joint:
                 features = features[np.arange(n) * actions.width + taken]
             roots = np.sqrt(weights[part, None], dtype=np.float32)
-            if (roots != 1).any():
-                features = features * roots
+            features = features * roots
             for group in np.unique(actions.column(taken)) if actions.listed else [0]:
                 rows = np.flatnonzero(actions.column(taken) == group) if actions.listed else slice(None)
                 fine = features[rows]
@@ -158,8 +172,9 @@ class Design:
         return np.multiply(out, unit, dtype=np.float64)
 
     def totals(self, rows: np.ndarray, columns: np.ndarray, loads: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """The right-hand side of the normal equations, for a weighted target per transition."""
-        unit, size = np.abs(targets).max() or 1.0, self.modes.size
+        """The right-hand side of the normal equations, for a target per transition."""
+        targets = self.weights * targets
+        unit, size = np.abs(targets).max() or 1.0, len(self.gram)
         out = np.zeros(len(self.moments), np.float32)
         coarse = out[size:].reshape(-1, self.n_coarse)
         _accumulate(self._features, rows, columns, loads, (targets / unit).astype(np.float32), out[:size], coarse)

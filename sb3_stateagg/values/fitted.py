@@ -19,6 +19,7 @@ from sb3_stateagg.values.rewards import without_glitches
 from sb3_stateagg.values.targets import Backup, Targets
 
 MAX_REFITS_PER_MEMORY = 50  # bounds the cost of refits per transition, however large the memory
+SOFTNESS = 1.5  # in temperatures at which actions have a fifth of the variance of random ones
 RECENT = 2000  # transitions on whose states the temperatures are set
 
 
@@ -30,6 +31,7 @@ class Batch(NamedTuple):
     loose: np.ndarray  #: next states from which no remembered transition starts
     #: Batches of one edition begin with the same rows and weights, so work on those can be kept.
     edition: tuple
+    ordered: bool  #: later transitions come from better policies, which is not so in a log
 
 
 class Solver(Protocol):
@@ -102,11 +104,11 @@ class Fitted(Estimator):
             self._habit = anchor.habit(function, self._habit)
             function = self._tempered(function, batch.data)
             pull = None if function.pull is None else solver.pull(function)
-        targets = Targets(batch.data, successor, self.task, function, pull, self.trace if not getattr(self, "tabular", 0) else X.get("ttr", self.trace), self.stale_trace if not getattr(self, "tabular", 0) else X.get("tst", self.stale_trace))
+        targets = Targets(batch.data, successor, self.task, function, pull, *self._traces())
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())
             solver.fit(backup)
-        function = self._conclude(function, solver.function(), batch, backup)
+        function = self._conclude(function, solver, batch, backup)
         self.loss = float(np.square(backup.error).mean())
         self.n_updates += self.sweeps
         self.until_due = max(min(self._interval(), self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
@@ -115,12 +117,8 @@ class Fitted(Estimator):
     def _tempered(self, function: Function, data: Transitions) -> Function:
         """``function`` with the softness and the temperatures that suit the recent states, and with the anchor's pull."""
         recent = data.rows(np.arange(len(data.reward))[-RECENT::8])
-        if X.get("topq"):
-            recent = data.rows(np.arange(len(data.reward))[-2 * RECENT::8])
-            v = function.value(recent.next_obs, function.best(recent.next_obs))
-            recent = recent.rows(np.flatnonzero(v >= np.quantile(v, X["topq"])))
         function = replace(function, pull=None, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask))
-        function = replace(function, softness=X.get("softness", 1.0) * function.temperature(X.get("softrate", 0.2)))
+        function = replace(function, softness=X.get("softness", SOFTNESS) * function.temperature(0.2))
         if self.anchor is None or self._habit is None:
             return function
         function = self.anchor.hold(function, self._habit, self.seen)
@@ -135,7 +133,11 @@ class Fitted(Estimator):
         if self.inheritance and share:
             data, weights = self.inheritance.rows.before(data), np.r_[share * self.inheritance.weights, weights]
         successor, loose = data.successors()
-        return Batch(data, weights, data.next_obs[loose], (self.memory, self.memory.n_thinnings, share)), successor
+        ordered = self.anchor is None or self.anchor.slack(self.seen) > 0
+        return Batch(data, weights, data.next_obs[loose], (self.memory, self.memory.n_thinnings, share), ordered), successor
+
+    def _traces(self) -> tuple[float, float]:
+        return self.trace, self.stale_trace
 
     def _interval(self) -> int:
         return self.task.train_freq
@@ -154,9 +156,9 @@ class Fitted(Estimator):
     def _solver(self, function: Function, batch: Batch) -> Solver:
         """A solver that starts from what is known."""
 
-    def _conclude(self, before: Function, fitted: Function, batch: Batch, backup: Backup) -> Function:
+    def _conclude(self, before: Function, solver: Solver, batch: Batch, backup: Backup) -> Function:
         """The function to act on after a refit."""
-        return fitted
+        return solver.function()
 
 
 class TableSolver:
@@ -169,9 +171,7 @@ class TableSolver:
         self.entries = self.cells[np.arange(len(data.action)) * actions.n_points + data.action // actions.n_columns]
         self.entries = self.entries * actions.n_columns + actions.column(data.action)  # into values.flat
         self.visits = np.bincount(self.entries, self.weights, table.values.size).reshape(table.values.shape)
-        self.values = np.where(self.visits > 0, np.where(table.visits > 0, table.values, start), untried)
-        if X.get("keepuntried", 1):
-            self.values = np.where((self.visits == 0) & (table.visits > 0), table.values, self.values)
+        self.values = np.where(table.visits > 0, table.values, np.where(self.visits > 0, start, untried))
 
     def predict(self) -> tuple[np.ndarray, np.ndarray]:
         scores = self.values.take(self.cells, axis=0).reshape(-1, self.table.actions.width)

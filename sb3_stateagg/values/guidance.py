@@ -12,21 +12,44 @@ SLOPE_POINTS = 1024
 MAX_SLOPE_COLUMNS = 16
 
 
-def need_of(backup: Backup) -> np.ndarray:
-    """A probability per transition: high where the fit is poor, or the return is high."""
-    returns, errors = backup.returns, np.abs(backup.error - X.get("centre", 1) * np.median(backup.error))
-    errors = np.minimum(errors, np.quantile(errors, X.get("cap", 0.998)))  # a glitch must not draw the cells
-    errors = (errors / (errors.max() or 1.0)) ** X.get("epow", 2) + 1e-12
+def draw_by_need(
+    points: np.ndarray, judged: np.ndarray, backup: Backup, unexplained: float, size: int, rng: np.random.Generator
+) -> np.ndarray:
+    """
+    ``size`` points: most of them from the ``judged`` ones, where the fit is poor or the return is high.
+
+    :param backup: the targets of ``judged``
+    :param unexplained: the share of their variance that the fit leaves. The more it is, the more errors are only noise.
+    """
+    returns, errors = backup.returns, np.abs(backup.error - np.median(backup.error))
+    errors = np.minimum(errors, np.quantile(errors, 0.998))  # a glitch must not draw the cells
+    errors = np.square(errors / (errors.max() or 1.0)) + 1e-12
     good = np.exp(np.minimum((returns - returns.mean()) / (returns.std() or 1.0), 3))
-    by_return = X.get("by_return", BY_RETURN)
-    return (1 - by_return) * errors / errors.sum() + by_return * good / good.sum()
-
-
-def draw_by_need(points: np.ndarray, judged: np.ndarray, need: np.ndarray, size: int, rng: np.random.Generator, k) -> np.ndarray:
-    """``size`` of the ``points``, or of the ``judged`` ones in proportion to their ``need``."""
+    need = (1 - BY_RETURN) * errors / errors.sum() + BY_RETURN * good / good.sum()
     rows = rng.integers(len(points), size=size)
-    rows = np.where(rng.random(size) < X.get("recent", 0.5), len(points) - 1 - rows // 4, rows)
-    return np.where(rng.random((size, 1)) < k * X.get("by_need", BY_NEED), judged[rng.choice(len(need), size, p=need)], points[rows])
+    rows = np.where(rng.random(size) < 0.5, len(points) - 1 - rows // 4, rows)
+    by_need = rng.random((size, 1)) < BY_NEED * (1 - min(unexplained, 1)) ** 2
+    return np.where(by_need, judged[rng.choice(len(need), size, p=need)], points[rows])
+
+
+def mix_in(sample: np.ndarray, shown: np.ndarray, misfit: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """``sample`` with ``share`` of it replaced by demonstrated states, mostly those whose actions are fitted poorly."""
+    need = misfit + X.get("hneed", 0.5) * misfit.mean() + 1e-30
+    return np.where(rng.random((len(sample), 1)) < share, shown[rng.choice(len(need), len(sample), p=need / need.sum())], sample)
+
+
+def few_distinct(points: np.ndarray, most: int) -> np.ndarray | None:
+    """The different rows of ``points``, if there are no more than ``most``."""
+    for rows in (points[-4 * most - 1 :], points):  # a short look settles most cases
+        distinct = np.unique(np.ascontiguousarray(rows).view(f"V{8 * points.shape[1]}"))
+        if len(distinct) > most:
+            return None
+    return distinct.view(np.float64).reshape(len(distinct), -1)
+
+
+def haste(seen: int) -> float:
+    """Each adaptation is one step towards the right metric, so they should come often while they are cheap."""
+    return float(np.clip(0.4 * np.sqrt(seen / 12_000), 0.4, 1))
 
 
 def slopes_of(function: Expansion, sample: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -217,7 +217,7 @@ class TDGP(TDTable):
         super()._start()
         self._require_distances()
         self.values = np.zeros((self.partition.n_cells, self.actions.n_columns))
-        basis = Basis.of(self.partition, self.length_scale, local=False)
+        basis = Basis.even(self.partition, self.length_scale)
         self.function = Expansion.zero(self.partition, self.actions, basis, self.noise, self.actions.n_columns)
         self.repartition(np.arange(len(basis)))
 
@@ -232,7 +232,7 @@ class TDGP(TDTable):
             self._step(part, rate, self.values, _NO_CELLS, (features, present, function.precision, function.weights[1:]))
 
     def repartition(self, parents: np.ndarray) -> None:
-        before, basis = self.function, Basis.of(self.partition, self.length_scale, local=False)
+        before, basis = self.function, Basis.even(self.partition, self.length_scale)
         assert isinstance(before, Expansion)
         self.values, weights = self.values[parents], np.zeros((len(before.weights), len(parents)))
         function = replace(before.rebased(self.partition, parents, basis, weights), noise=self.noise, centre_noise=np.full(len(parents), self.noise))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg.values.base import Task
-from sb3_stateagg.values.functions import Function
+from sb3_stateagg.values.functions import Expansion, Function
 from sb3_stateagg.values.memory import NO_ACTION, Transitions
+
+MAX_GAIN = 0.99  # the quantile at which the gain from a better action is capped
 
 
 @kernel()
@@ -72,7 +73,9 @@ class Targets:
     ) -> None:
         self.data, self.successor, self.task, self.softness = data, successor, task, acting.softness
         self.temperature, self.trace = acting.temperature(task.randomness), trace
-        self.pull = pull
+        smoothed = isinstance(acting, Expansion)
+        self.pull, self.linked = pull, (successor >= 0) & (successor < len(successor))
+        self.probed = np.flatnonzero(self.linked)[:: len(successor) // 4096 + 1] if smoothed else np.zeros(0, np.int64)
         self.next_row = np.maximum(successor, 0)
         self.stale = stale_trace * data.greedy.take(self.next_row, mode="clip")
         self.terms = task.actions.terms(data.action)
@@ -86,25 +89,26 @@ class Targets:
         data, task, rows = self.data, self.task, self.next_row
         taken, returns = np.empty((2, len(rows)))
         _taken(base, scores, *self.terms, taken)
-        policy = (task.epsilon, self.temperature) if task.on_policy or X.get("soft", 1) else (0.0, 0.0)
-        if X.get("soft", 1) and not task.on_policy:
-            policy = (0.0, self.temperature * X.get("soft", 1))
         if self.pull is None:
+            # The values are those of the Boltzmann policy, as in maximum-entropy methods. Only SARSA counts epsilon too.
+            policy = task.epsilon * task.on_policy, self.temperature
             best, expected, _ = task.actions.outlook(scores, rows, data.next_mask, self.softness, *policy)
         else:
             following = scores[rows]
-            best = expected = task.actions.part(following, task.actions.greedy(following + self.pull[rows], data.next_mask, self.softness))
+            chosen = task.actions.greedy(following + self.pull[rows], data.next_mask, self.softness)
+            best = expected = task.actions.part(following, chosen)
         next_base, next_taken = base[rows], taken.take(rows, mode="clip")
         next_value, regret = next_base + expected, np.maximum(next_base + best - next_taken, 0)
         if self.temperature:
             preferred = np.exp((regret / (-2 * len(task.actions.levels) * self.temperature)).astype(np.float32))
             trace, baseline = np.maximum(self.trace * preferred, self.stale), next_value
-            trace = np.maximum(trace, X.get("tfloor", 0))
-            if X.get("gcap"):
-                gain = next_value - next_taken
-                next_value = baseline = next_taken + np.minimum(gain, np.quantile(gain[:len(rows):4][self.successor[::4]<len(rows)], X["gcap"])) * 1 + (self.successor >= len(rows)) * np.maximum(gain - np.quantile(gain[::4][self.successor[::4]<len(rows)], X["gcap"]), 0)
         else:
             trace, baseline = np.where(regret > 0, self.stale, self.trace), np.where(regret > 0, next_value, next_taken)
+        if len(self.probed):
+            # Where data are sparse, a chance peak promises gains that raise the peak further. Capping the largest ends that.
+            cap = np.quantile((next_value - next_taken)[self.probed], MAX_GAIN)
+            excess = np.maximum(next_value - next_taken - max(cap, 0.0), 0) * self.linked
+            next_value, baseline = next_value - excess, baseline - excess * (baseline == next_value)
         if len(i := self.followed):  # the values of a fixed policy
             next_value[i] = baseline[i] = next_base[i] + task.actions.part(scores[rows[i]], data.next_action[i])
             trace[i] = self.trace
