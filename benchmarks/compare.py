@@ -3,7 +3,8 @@ ODAQ beside SB3's DQN (SAC on Pendulum), each with its RL Zoo settings: a table,
 
     python benchmarks/compare.py [--sbx] [--suite classic|pendulum|unseen]
 
-A DQN seed of the classic suite takes about 10 minutes. --reuse keeps the baselines' runs for the next call.
+A DQN seed of the classic suite takes about 10 minutes. --reuse keeps the baselines' runs for the next call, and
+--sample only times SB3's method, on so many of its steps.
 """
 
 import argparse
@@ -55,18 +56,33 @@ def draw(results, tasks, path):
     figure.savefig(path, dpi=90)
 
 
+def sampled(args, tasks):
+    print("| Task | Steps | Median return | Each seed | CPU s | SB3's steps | Its CPU s | Times ours |\n" + "|---" * 8 + "|")
+    for task in tasks:
+        (ours, settings), (theirs, their_settings) = methods(args.suite, task, sbx=False).values()
+        env = f"tasks:{task}-v0" if task in TASKS else task
+        calls = [delayed(trial.run)(ours, env, settings, seed) for seed in range(args.seeds)]
+        cost, *runs = Parallel(args.jobs)([delayed(trial.sampled_cost)(theirs, env, their_settings, args.sample), *calls])
+        seconds, scores = np.median([run["seconds"] for run in runs]), trial.describe([run["score"] for run in runs])
+        steps = int(their_settings["n_timesteps"])
+        print(f"| {task} | {runs[0]['steps']:,} | {scores} | {seconds:.2g} | {steps:,} | {cost:.0f} | {cost / seconds:.0f} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--suite", choices=["classic", "pendulum", "unseen"], default="classic")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--baseline-seeds", type=int, default=3)
     parser.add_argument("--sbx", type=int, nargs="?", const=3, default=0, metavar="SEEDS", help="add SBX (pip install sbx-rl)")
+    parser.add_argument("--sample", type=int, nargs="?", const=4096, metavar="STEPS")
     parser.add_argument("--reuse", action="store_true")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--output", type=Path, default="logs/benchmarks", help="the folder for the table and the plot")
     args = parser.parse_args()
 
     tasks = {"classic": CLASSIC, "pendulum": ["Pendulum-v1"], "unseen": list(TASKS)}[args.suite]
+    if args.sample:
+        return sampled(args, tasks)
     baseline = Memory(str(Path(__file__).parent / ".cache") if args.reuse else None, verbose=0).cache(trial.run)
     keys, jobs = [], []
     for task in tasks:

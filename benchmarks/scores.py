@@ -1,16 +1,19 @@
 """
 Final greedy returns for every learning claim in the docs that has no neural baseline.
 
-    python benchmarks/scores.py defaults pasa zoo resume envs long small masks finite wrapped
+    python benchmarks/scores.py defaults pasa control actuators zoo resume envs long small masks finite wrapped
 """
 
 import argparse
 import io
 import tracemalloc
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import plants
+import tasks
 import trial
 from joblib import Parallel, delayed
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
@@ -26,6 +29,7 @@ STEPS = {
     "MountainCar-v0": 60_000,
     "Acrobot-v1": 50_000,
     "LunarLander-v3": 100_000,
+    "LunarLanderContinuous-v3": 100_000,
     "Taxi-v4": 200_000,
     "Pendulum-v1": 20_000,
     "MountainCarContinuous-v0": 30_000,
@@ -35,6 +39,27 @@ STEPS = {
 def plain(algorithm, env, steps, seed, **settings):
     run = trial.run(f"sb3_stateagg.{algorithm}", env, {"policy": "MlpPolicy", **settings, "n_timesteps": steps}, seed)
     return {"": run["score"], "CPU seconds": run["seconds"]}
+
+
+def against_lqr(name, seed):
+    """The share of LQR's return, and how far a settled command moves in a step, as a percentage of its range."""
+    env = gym.make(f"plants:{name}-v0")
+    model = ODAQ("MlpPolicy", env, seed=seed).learn(30_000)
+    lqr = SimpleNamespace(predict=lambda obs, **_: (env.unwrapped.lqr(obs), None))
+    envs, commands = trial.make_vec_env(env.spec.id, 20, trial.EVALUATION_SEED), []
+    obs = envs.reset()
+    for _ in range(plants.LENGTH):
+        commands.append(model.predict(obs, deterministic=True)[0])
+        obs = envs.step(commands[-1])[0]
+    return {
+        "% of LQR's return": 100 * trial.evaluate(model, env.spec.id) / trial.evaluate(lqr, env.spec.id),
+        "% moved per step": 50 * np.abs(np.diff(commands[-50:], axis=0)).mean(),
+    }
+
+
+def many_actuators(actuators, seed):
+    """A stable linear plant with 27 coordinates, which costs almost nothing to step."""
+    return plain("ODAQ", partial(tasks.Linear, 27, actuators), 10_000, seed)
 
 
 def configured(name, env, seed):
@@ -105,8 +130,14 @@ SUITES = {
     "pasa": {
         f"{env}, {steps:,}": partial(plain, "PASASarsa", env, steps) for env, steps in STEPS.items() if "Lunar" not in env
     },
+    "control": {
+        **{f"{env}, 30,000": partial(plain, "ODAQ", f"cart:{env}-v0", 30_000) for env in ("Balance", "SwingUp")},
+        **{name: partial(against_lqr, name) for name in plants.PLANTS},
+        **{f"{name}, 30,000": partial(plain, "ODAQ", f"tasks:{name}-v0", 30_000) for name in tasks.TASKS},
+    },
+    "actuators": {f"{n} actuators, 10,000": partial(many_actuators, n) for n in (8, 32)},
     "zoo": dict(zoo_rows()),
-    "resume": {env: partial(resumed, env) for env in list(STEPS)[:5]},
+    "resume": {env: partial(resumed, env) for env in [*list(STEPS)[:4], "Taxi-v4"]},
     "envs": {f"{env}, 8 envs": partial(plain, "ODAQ", env, STEPS[env], n_envs=8) for env in list(STEPS)[:4]},
     "long": {"CartPole-v1, 1,000,000": long_run},
     "small": {

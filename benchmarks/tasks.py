@@ -90,6 +90,25 @@ class Reservoir(Task):
         return 1e4 * (released * np.exp(price) - 3 * max(level - 1, 0)), False
 
 
+class Linear(gym.Env):
+    """A stable linear plant of any size, for timing."""
+
+    def __init__(self, coordinates: int, actuators: int) -> None:
+        rng = np.random.default_rng(0)
+        self.a = 0.95 * np.linalg.qr(rng.normal(size=(coordinates, coordinates)))[0]
+        self.b = 0.1 * rng.normal(size=(coordinates, actuators))
+        self.observation_space, self.action_space = spaces.Box(-np.inf, np.inf, (coordinates,)), spaces.Box(-1, 1, (actuators,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.time = self.np_random.normal(size=len(self.a)), 0
+        return np.float32(self.state), {}
+
+    def step(self, action):
+        self.state, self.time = self.a @ self.state + self.b @ action, self.time + 1
+        return np.float32(self.state), -float(np.square(self.state).mean()), False, self.time == 50, {}
+
+
 TASKS = {"TwoRooms": 100, "Docking": 100, "Reservoir": 200}  # steps in an episode
 for name, length in TASKS.items():
     gym.register(f"{name}-v0", partial(globals()[name]), max_episode_steps=length)

@@ -66,6 +66,7 @@ def build(method, size, seed, choice=None):
         else:
             cells = {"interval_growth": 0.25 * own}
         arguments |= {"learning_rate": LinearSchedule(rate, 0, 1), "estimator_kwargs": values, "partition_kwargs": cells}
+        arguments["exploration_fraction"] = 0.8
     return algorithm("MlpPolicy", make_vec_env(cartpole, 4), seed=seed, **arguments)
 
 

@@ -32,12 +32,12 @@ PAPER = {  # (states, gamma): root MSE of fixed cells and of PASA
 SETTINGS = {  # learning rate, estimator_kwargs, PASA's partition_kwargs
     "paper": (
         3e-4,
-        {"step_decay": 0, "weight_by_probability": True},
+        {"step_decay": 0, "weight_by_probability": True, "initial_value": 0},
         {"step_size": 1e-8, "threshold": 0.001, "interval": 10_000, "interval_growth": 0, "recount": False},
     ),
     "fast": (
         1.0,
-        {"step_decay": 0.45},
+        {"step_decay": 0.45, "initial_value": 0},
         {"step_size": 1e-7, "threshold": 1e-4, "interval": 50_000, "interval_growth": 0.25},
     ),
 }

@@ -69,7 +69,7 @@ ALGORITHMS: dict[str, type[AggregationAlgorithm]] = {
 def load(path: Any, **kwargs: Any) -> AggregationAlgorithm:
     """Load a saved model with whichever of these algorithms made it."""
     name = migrate_arguments(load_from_zip_file(path, device="cpu")[0] or {}).get("preset")
-    for algorithm in ALGORITHMS.values():
+    for algorithm in [*ALGORITHMS.values(), *AggregationAlgorithm.__subclasses__()]:
         if algorithm.__name__ == name:
             return algorithm.load(path, **kwargs)
     raise ValueError(f"{path} was not saved by an algorithm of sb3_stateagg")

@@ -523,15 +523,17 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         """As in SB3; ``kwargs`` override the saved arguments. Loading can run code, so load only files that you trust."""
         known = cls._argument_names()
         drop_network_arguments(cls.__name__, {name: kwargs.pop(name) for name in list(kwargs) if name not in known}, known)
-        reseeded, rescheduled = kwargs.get("seed") is not None, kwargs.get("exploration_fraction") is not None
+        schedule = {name: kwargs.pop(name) for name in ("exploration_initial_eps", "exploration_fraction") if name in kwargs}
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = integer("stats_window_size", kwargs.pop("stats_window_size"), 1)
         overrides = {name: kwargs.pop(name) for name in [*_SHARED, "partition"] if name in kwargs}
         model = super().load(path, None, "cpu", custom_objects, print_system_info, force_reset, _overrides=overrides, **kwargs)
-        if reseeded:
+        if overrides.get("seed") is not None:
             model.policy.reseed(model._lifetime_seed())
-        if rescheduled:
-            model.policy.explorer.progress = model.policy.explorer.head_start = 0.0
+        for name, value in schedule.items():  # the Zoo passes its whole config again, which must not rewind the schedule
+            if value is not None and (value := number(name, value, 0, 1)) != getattr(model, name):
+                setattr(model, name, value)
+                model.policy.explorer.rewind()
         if env is not None:
             model.set_env(env, force_reset)
         if "estimator_kwargs" in overrides:

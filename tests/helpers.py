@@ -90,13 +90,14 @@ def snapshot(thing):
 
 
 def score(model, env="CartPole-v1", episodes=5):
-    """Mean greedy return over fixed starts."""
+    """Mean greedy return over fixed starts, of a model or of a function from an observation to an action."""
+    act = (lambda obs: model.predict(obs, deterministic=True)[0][()]) if hasattr(model, "predict") else model
     env = gym.make(env) if isinstance(env, str) else env
     total = 0.0
     for seed in range(episodes):
         obs, done = env.reset(seed=1000 + seed)[0], False
         while not done:
-            obs, reward, terminated, truncated, _ = env.step(model.predict(obs, deterministic=True)[0][()])
+            obs, reward, terminated, truncated, _ = env.step(act(obs))
             total, done = total + reward, terminated or truncated
     return total / episodes
 

@@ -49,7 +49,7 @@ def test_plots(run, tmp_path):
 
 def test_pasa_table(run, tmp_path):
     run("pasa_table1.py --states 250 --trials 3 --steps 2e6 --jobs 1 --settings fast --json rows.json")
-    rows = json.loads((tmp_path / "rows.json").read_text())
+    rows = json.loads((tmp_path / "rows.json").read_text(encoding="utf-8"))
     assert [(row["states"], row["gamma"]) for row in rows] == [(250, 0), (250, 0.99)]
     assert all(0 < row["pasa"] < row["fixed"] for row in rows)
     assert drawn(tmp_path / "pasa_fig4.png")
@@ -70,12 +70,12 @@ def test_oda_cartpole(run, tmp_path):
     assert drawn(tmp_path / "oda_fig1.png") and drawn(tmp_path / "oda_fig2.png")
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python\n" in page.read_text()]
+PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python\n" in page.read_text(encoding="utf-8")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
     exec(compile(code, page.name, "exec"), {"__name__": "docs"})
     assert capsys.readouterr().out.strip()

@@ -33,7 +33,7 @@ def test_stationary_distribution_with_two_traps():
 
 def test_walk_visits_states_as_the_solver_says():
     blocks = [[column.copy() for column in block] for block in mdp.walk(PROBLEM, POLICY, 200_500, block_size=1000)]
-    obs, action, reward, next_obs, _, _, next_action, _, chance = (
+    obs, action, reward, next_obs, _, _, next_action, _, chance, _ = (
         np.concatenate(column) for column in zip(*blocks, strict=True)
     )
     state = obs[:, 0].astype(int)

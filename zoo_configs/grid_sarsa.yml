@@ -1,11 +1,13 @@
 # Results are in docs/benchmarks.md.
 default:
   policy: MlpPolicy
+  exploration_fraction: 0.8
   n_timesteps: 200000
   n_envs: 4
 
 CartPole-v1:
   policy: MlpPolicy
+  exploration_fraction: 0.8
   n_timesteps: 200000
   n_envs: 4
   gamma: 0.97
@@ -16,6 +18,7 @@ CartPole-v1:
 
 MountainCar-v0:
   policy: MlpPolicy
+  exploration_fraction: 0.8
   n_timesteps: 300000
   n_envs: 8
   gamma: 0.99
@@ -25,6 +28,7 @@ MountainCar-v0:
 
 Taxi-v4:
   policy: MlpPolicy
+  exploration_fraction: 0.8
   n_timesteps: 150000
   n_envs: 4
   gamma: 0.95

@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import Stateful
 from sb3_stateagg.values import ActionSet, Choice, Function, Transitions
 
@@ -33,6 +32,8 @@ class Exploration:
     final: ClassVar[float] = 0.02
     #: The chance that a step reuses the draws of the one before, which makes the noise smoother.
     persistence: ClassVar[float] = 0.0
+    #: A termination advances the default schedule by so many steps: where exploring ends episodes, less of it reaches further.
+    termination_steps: ClassVar[int] = 0
 
     def mixture(self, rate: float) -> tuple[float, float]:
         """The policy that SARSA values: its chance of a uniformly random action, and the randomness of its Boltzmann choice."""
@@ -59,9 +60,10 @@ class Boltzmann(Exploration):
     """
 
     name: ClassVar[str] = "boltzmann"
-    initial: ClassVar[float] = 0.6
-    final: ClassVar[float] = 0.1
+    initial: ClassVar[float] = 0.8
+    final: ClassVar[float] = 0.15
     persistence: ClassVar[float] = 0.6
+    termination_steps: ClassVar[int] = 80
 
     def mixture(self, rate: float) -> tuple[float, float]:
         return (1.0, 0.0) if rate >= 1 else (0.0, rate)
@@ -104,7 +106,7 @@ class Explorer(Stateful):
     """
 
     learned: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("progress", "steps", "clues", "rate", "first_reward", "rewards_differ", "patience", "head_start"), ""),
+        **dict.fromkeys(("progress", "steps", "terminations", "clues", "rate", "first_reward", "rewards_differ", "patience", "head_start", "origin"), ""),
         "generator": "bytes",
     }
 
@@ -112,11 +114,13 @@ class Explorer(Stateful):
         self.rule, self.actions, self.geometric = rule, actions, geometric
         self.progress = 0.0  # from the initial rate (0) to the final one (1)
         self.steps = 0
+        self.terminations = 0
         self.clues = 0  # terminations, and rewards that the action alone does not explain
         self.rate = 0.0
         self.first_reward = np.inf
         self.rewards_differ = False
         self.patience = np.inf
+        self.origin = 0  # the step at which the schedule began
         self.head_start = 0.0  # the progress that demonstrations stand in for
         self.rng = np.random.default_rng()
         self._schedule: tuple[float, float, float | None] = 0.0, 0.0, 0.0
@@ -133,10 +137,11 @@ class Explorer(Stateful):
         With one, the rate falls over that share of all steps, the ``budget`` to come included. It then carries on
         from where it was, unless the budget is most of the model's life: a short trial must not end exploring.
         """
-        span = None if fraction is None else fraction * (self.steps + budget)
+        steps = self.steps - self.origin
+        span = None if fraction is None else fraction * (steps + budget)
         self._schedule = initial, final, span
-        if budget > self.steps and span:
-            self.progress = min(self.progress, self.steps / span)
+        if budget > steps and span:
+            self.progress = min(self.progress, steps / span)
         self.advance(0)
 
     def advance(self, steps: int) -> None:
@@ -144,14 +149,19 @@ class Explorer(Stateful):
         initial, final, span = self._schedule
         self.steps += steps
         if span is None:
-            self.progress = self.steps / (self.steps + HALF_LIFE)
+            clock = self.steps - self.origin + self.rule.termination_steps * self.terminations
+            self.progress = clock / (clock + HALF_LIFE)
         elif self.progress < 1:
-            self.progress = min(max(self.progress, self.steps / span), 1.0) if span else 1.0
+            self.progress = min(max(self.progress, (self.steps - self.origin) / span), 1.0) if span else 1.0
         self.rate = final + (1 - max(self.progress, self.head_start)) * (initial - final)
+
+    def rewind(self) -> None:
+        """Begin the schedule again."""
+        self.origin, self.terminations, self.progress, self.head_start = self.steps, 0, 0.0, 0.0
 
     def stay_near(self) -> None:
         """Note that the policy comes from demonstrations: explore around it, with no random start and no search."""
-        self.head_start, self.clues = X.get("head", HEAD_START), max(self.clues, ENOUGH_CLUES)
+        self.head_start, self.clues = HEAD_START, max(self.clues, ENOUGH_CLUES)
 
     @property
     def generator(self) -> np.ndarray:
@@ -185,6 +195,7 @@ class Explorer(Stateful):
 
     def end_episode(self, env: int, terminated: bool) -> None:
         """Note that an env starts again."""
+        self.terminations += terminated
         self.clues += terminated
         self._clocks[env] = 0
 

@@ -46,6 +46,8 @@ class Learner:
 
     def catch_up(self) -> None:
         """The slow part: whatever is due."""
+        if self.partition.until_due <= 0 and self.estimator.holds_cells:
+            self.partition.postpone()
         if self.partition.until_due <= 0:
             self.partition.adapt(self.estimator.guide())
         if self.estimator.until_due <= 0:

@@ -45,7 +45,7 @@ def migrate(state: State, noise: float) -> State:
         parts = {
             partition: migrate_partition(parts[partition]),
             estimator: _migrate_estimator(parts[estimator], parts[partition], noise),
-            "explorer": {"clues": explorer.pop("terminations"), "patience": np.array(np.inf), "head_start": np.array(0.0), **explorer},
+            "explorer": {"clues": explorer["terminations"], "patience": np.array(np.inf), "head_start": np.array(0.0), "origin": np.array(0), **explorer},
             "normalization": normalization
             | {"beyond": np.repeat([[np.inf], [-np.inf]], len(normalization["mean"]), axis=1), "stacked": np.array(False)},
         }
@@ -80,7 +80,7 @@ def _migrate_estimator(old: State, partition: State, noise: float) -> State:
         new["visits"] = old["visits"].sum(axis=1, keepdims=True)
         new["centre_noise"] = noise / np.maximum(new["visits"][:, 0], 1e-6) + 1e-6
         new |= {"latest_weights": new["weights"], "latest_offset": new["offset"], "tabular": np.array(False)}
-        new |= {"unexplained": np.array(0.0), "trust": np.array(0.0)}
+        new |= {"chance": np.array(0.0), "trust": np.array(0.0)}
     return new
 
 

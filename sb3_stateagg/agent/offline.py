@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.agent.teachers import Teacher
@@ -120,7 +119,7 @@ class Student:
         else:
             self.anchor.add(x, label.action)
         self.anchor.since = self.estimator.seen + len(x)
-        explorer.rate = X.get("student", STUDENT_RANDOMNESS)
+        explorer.rate = STUDENT_RANDOMNESS
         return label if function.pull is None else explorer.choose(function, x, masks, False)
 
     def finish(self) -> None:
@@ -151,11 +150,11 @@ def _fit(policy: AggregationPolicy, data: Transitions, labels: np.ndarray, logge
         estimator.anchor = Anchor.to(data.obs, labels, logged, estimator.seen)
 
         estimator.memory = few
-        for _ in range(X.get("adaptations", ADAPTATIONS)):
-            _settle(policy, 1, X.get("refits", REFITS_PER_ADAPTATION))
+        for _ in range(ADAPTATIONS):
+            _settle(policy, 1, REFITS_PER_ADAPTATION)
             bar.update()
         estimator.memory = whole
-        for _ in range(X.get("final", FINAL_REFITS)):
+        for _ in range(FINAL_REFITS):
             estimator.refit()
             bar.update()
     policy.explorer.stay_near()

@@ -181,6 +181,10 @@ class Partition(Settings, Stateful, ABC):
         self._require_setup()
         return self._update(self.sample[: self.seen], self.sample_times[: self.seen], self.seen // SAMPLES_PER_CELL, guide)
 
+    def postpone(self) -> None:
+        """Put the next adaptation off by the shortest interval."""
+        self.next_adaptation = self.seen + self.interval
+
     def fit(self: P, x: Any) -> P:
         """Observe all rows of ``x`` and adapt to them, with as many cells as are allowed."""
         rows = self._rows(x)
@@ -296,6 +300,8 @@ class Partition(Settings, Stateful, ABC):
         """Learn the taming from the observed points, then the standardisation and the stretch from ``sample``."""
         observed, times = self._observed
         taming, drifts = Taming.of(observed, self.coordinates.whole), drifting(observed, times)
+        if guide is not None and guide.ignored is not None:
+            drifts = drifts | guide.ignored
         self.known = np.where(drifts, [[-np.inf], [np.inf]], taming.support)
         if self._tames:
             self.taming = taming

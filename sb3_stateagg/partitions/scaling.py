@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.threads import one_thread
 
 TRIMMED = 0.005  # this share of a sample, at each end of a coordinate, may be wild
@@ -28,6 +27,8 @@ class Guide(NamedTuple):
     slopes: tuple[np.ndarray, ...] = ()
     #: The share of the usual growing interval after which the values would like the next adaptation.
     haste: float = 1.0
+    #: Which coordinates should not count in distances.
+    ignored: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,7 @@ def learn_stretch(z: np.ndarray, slopes: list[np.ndarray]) -> np.ndarray:
             rows /= np.abs(rows).max(initial=1e-300)
             outer += rows.T @ rows / (np.square(rows).sum() or 1.0)
         values, axes = np.linalg.eigh(outer)
-        stretch = whiten @ axes * np.sqrt(np.maximum(values / values.mean(), X.get("floor", METRIC_FLOOR)))
+        stretch = whiten @ axes * np.sqrt(np.maximum(values / values.mean(), METRIC_FLOOR))
         stretch = _power(stretch @ stretch.T, 0.5)
         return stretch * np.sqrt((np.trace(covariance) or 1.0) / (np.trace(stretch @ covariance @ stretch) or 1.0))
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import State
 from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.values.actions import NO_MASKS, ActionSet
@@ -74,7 +73,7 @@ class Anchor:
 
     def slack(self, seen: int) -> float:
         """From 0 when the demonstrations ended, to 1 when the model's own experience has taken over."""
-        return min(max(seen - self.since, 0) / X.get("release", RELEASE), 1.0) ** X.get("slackp", 2)
+        return min(max(seen - self.since, 0) / RELEASE, 1.0) ** 2
 
     def habit(self, function: Function, last: Habit | None) -> Habit:
         """The demonstrations on the cells of ``function``. The ``last`` one serves while nothing has changed."""
@@ -93,8 +92,8 @@ class Anchor:
             # A poor fit leaves neighbouring states the same residual. Real scatter does not.
             jumps = np.square(residuals - residuals[_neighbours(function, x)]) / 2
             noise = in_cell(np.add.reduceat(jumps, actions.firsts, axis=1))
-            real = (noise > X.get("real", 0.5) * in_cell(misfit)) & (noise > (NOTICEABLE / 2) ** 2 + X.get("dnoise", 0.02) * (actions.levels > 0))
-            scatter = np.sqrt(noise) * real * (real.mean(axis=0) > X.get("wide", WIDESPREAD))
+            real = (noise > 0.5 * in_cell(misfit)) & (noise > (NOTICEABLE / 2) ** 2 + 0.02 * (actions.levels > 0))
+            scatter = np.sqrt(noise) * real * (real.mean(axis=0) > WIDESPREAD)
         return Habit(x, data.action, regress, mean, usual, misfit.sum(axis=1), scatter, in_cell(loads), edition)
 
     def hold(self, function: Function, habit: Habit, seen: int) -> Function:
@@ -110,11 +109,11 @@ class Anchor:
         else:
             usual = np.where(habit.scatter > 0, habit.usual[:, actions.firsts], shown)
             # Commands that scatter as widely as random ones, with a variance of 1/3, support any other.
-            reach = X.get("reach", REACH) * habit.scatter / np.maximum(1 - 3 * np.square(habit.scatter), 0.1) ** X.get("reachp", 0.5) + 2 * slack
+            reach = REACH * habit.scatter / np.maximum(1 - 3 * np.square(habit.scatter), 0.1) ** 0.5 + 2 * slack
             best = free.clip(usual - reach, usual + reach).clip(-1, 1)
-        if (best == free).mean() > X.get("loose", 0.97) and habit.evidence > WIDESPREAD and function.partition.coordinates.states is False:
+        if (best == free).mean() > 0.97 and habit.evidence > WIDESPREAD and function.partition.coordinates.states is False:
             return function
-        pull = X.get("strength", STRENGTH) * (actions.gaps(scores) + function.softness or 1.0)
+        pull = STRENGTH * (actions.gaps(scores) + function.softness or 1.0)
         return replace(function.pulled(habit.regress(_linear_loads(actions, best)), pull), softness=pull)
 
     def review(self, function: Function) -> tuple[float, float]:

@@ -65,6 +65,11 @@ class Estimator(Settings, Stateful, ABC):
     def refit(self) -> None:
         """The work that falls due after ``until_due`` transitions."""
 
+    @property
+    def holds_cells(self) -> bool:
+        """Whether the cells must stay as they are for now, since there is too little data to learn the values again."""
+        return False
+
     def guide(self) -> Guide | None:
         """Where the values need cells, if the estimator can tell."""
         return None

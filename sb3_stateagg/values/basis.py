@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 
 from sb3_stateagg._utils.compiled import inlined, kernel
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.partitions.scaling import Taming
 
@@ -107,7 +106,7 @@ class Basis:
         if len(basis) <= NEIGHBOURS + 1:
             return basis
         nearest = np.partition(basis.distances(), NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1].sum(axis=1) / NEIGHBOURS
-        return replace(basis, sharpness=basis.sharpness / np.maximum(X.get("width", WIDTH) ** 2 * nearest, MIN_WIDTH**2))
+        return replace(basis, sharpness=basis.sharpness / np.maximum(WIDTH ** 2 * nearest, MIN_WIDTH**2))
 
     @classmethod
     def apart(cls, partition: Partition, length_scale: float) -> "Basis":

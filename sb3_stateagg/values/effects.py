@@ -37,7 +37,10 @@ class Trend:
         self.usual_reward, self.reward_unit = data.reward.mean(), data.reward.std() or np.abs(data.reward).max() or 1.0
         inputs, outcomes = self._columns(data)
         self.weights = solve(cholesky(inputs.T @ inputs, 1e-6 * len(inputs)), inputs.T @ outcomes)
-        self.limit = USUAL * (outcomes - inputs @ self.weights).std(axis=0)
+        left = (outcomes - inputs @ self.weights).var(axis=0)
+        self.limit = USUAL * np.sqrt(left)
+        #: The share of the variance of the change of state that the trend leaves.
+        self.unexplained = left[:-1].sum() / (outcomes[:, :-1].var(axis=0).sum() or 1.0)
 
     def residuals(self, data: Transitions) -> np.ndarray:
         """What the trend leaves of each outcome. Last transitions follow other rules, and are left out."""

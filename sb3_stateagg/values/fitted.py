@@ -6,7 +6,6 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.settings import setting
@@ -19,7 +18,7 @@ from sb3_stateagg.values.rewards import without_glitches
 from sb3_stateagg.values.targets import Backup, Targets
 
 MAX_REFITS_PER_MEMORY = 50  # bounds the cost of refits per transition, however large the memory
-SOFTNESS = 1.5  # in temperatures at which actions have a fifth of the variance of random ones
+SOFTNESS = 2.5  # in temperatures at which actions have a fifth of the variance of random ones
 RECENT = 2000  # transitions on whose states the temperatures are set
 
 
@@ -104,7 +103,7 @@ class Fitted(Estimator):
             self._habit = anchor.habit(function, self._habit)
             function = self._tempered(function, batch.data)
             pull = None if function.pull is None else solver.pull(function)
-        targets = Targets(batch.data, successor, self.task, function, pull, *self._traces())
+        targets = Targets(batch.data, successor, self.task, function, pull, self.trace, self._stale_trace(), self._smooths)
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())
             solver.fit(backup)
@@ -118,7 +117,7 @@ class Fitted(Estimator):
         """``function`` with the softness and the temperatures that suit the recent states, and with the anchor's pull."""
         recent = data.rows(np.arange(len(data.reward))[-RECENT::8])
         function = replace(function, pull=None, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask))
-        function = replace(function, softness=X.get("softness", SOFTNESS) * function.temperature(0.2))
+        function = replace(function, softness=SOFTNESS * function.temperature(0.2))
         if self.anchor is None or self._habit is None:
             return function
         function = self.anchor.hold(function, self._habit, self.seen)
@@ -136,8 +135,17 @@ class Fitted(Estimator):
         ordered = self.anchor is None or self.anchor.slack(self.seen) > 0
         return Batch(data, weights, data.next_obs[loose], (self.memory, self.memory.n_thinnings, share), ordered), successor
 
-    def _traces(self) -> tuple[float, float]:
-        return self.trace, self.stale_trace
+    @property
+    def _smooths(self) -> bool:
+        """Whether the values of one cell inform those of others."""
+        return False
+
+    def _stale_trace(self) -> float:
+        return self.stale_trace
+
+    @property
+    def holds_cells(self) -> bool:
+        return self.inheritance is not None and self.inheritance.share(self.seen) == 1
 
     def _interval(self) -> int:
         return self.task.train_freq

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg._utils.state import State
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Guide
@@ -22,9 +21,11 @@ from sb3_stateagg.values.targets import Backup
 MAX_CACHED_FEATURES = 2**30  # 4 GiB
 MIN_GUIDED_CELLS = 16
 POINTS_PER_CELL = 16
-#: With a share u of the returns' variance unexplained, the penalty grows by about 3 u^2 and the widths by a factor 1 + 4 u.
-NOISY_PENALTY, NOISY_WIDTH = 3.0, 4.0
-TABULAR_VARIANCE = 0.1
+#: With a share u of the returns' variance due to chance, the penalty grows by 4 u^2 and the widths by a factor 1 + 5 u.
+NOISY_PENALTY, NOISY_WIDTH = 4.0, 5.0
+MAX_CHANCE = 0.25
+TABULAR_VARIANCE = 1.0
+COPYING = 0.05  # up to this slack of an anchor without evidence
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,7 +48,7 @@ class FittedGP(Fitted):
 
     name: ClassVar[str] = "fitted_gp"
     factored: ClassVar[bool] = True
-    learned: ClassVar[dict[str, str]] = {**Fitted.learned, **dict.fromkeys(("fitted_at", "unexplained", "trust", "tabular"), "")}
+    learned: ClassVar[dict[str, str]] = {**Fitted.learned, **dict.fromkeys(("fitted_at", "chance", "trust", "tabular"), "")}
 
     def _start(self) -> None:
         self._require_distances()
@@ -60,7 +61,7 @@ class FittedGP(Fitted):
         self.function = self.latest
         self.fitted_at = 0
         # What the last fits measured in the data:
-        self.unexplained = 0.0  # the share of the returns' variance that the values leave
+        self.chance = 0.0  # the share of the returns' variance that no fit could explain
         self.trust = 0.0  # how far the effects of actions predict the returns
         self.tabular = False  # there is a cell for every observation that occurs
         self._forget_derived()
@@ -85,18 +86,21 @@ class FittedGP(Fitted):
             self._needed = distinct
             return Guide(distinct)
 
-        size, function = min(max(POINTS_PER_CELL * cells, 1024), len(points)), self.latest
-        sample = guidance.draw_by_need(points, *self._judged, self.unexplained, size, rng)
+        size, function = min(max(POINTS_PER_CELL * cells, 1024), self.seen), self.latest
+        sample = guidance.draw_by_need(points, *self._judged, self.chance, size, rng)
         if self.anchor is not None and (habit := self._habit) is not None:
             # Cells must also serve the demonstrations; and only those, while the policy copies them.
-            copying = not habit.evidence and self.anchor.slack(self.seen) < X.get("copying", 0.05)
-            sample = guidance.mix_in(sample, habit.x, habit.misfit, 1.0 if copying else X.get("mix", 0.3), rng)
+            copying = not habit.evidence and self.anchor.slack(self.seen) < COPYING
+            sample = guidance.mix_in(sample, habit.x, habit.misfit, 1.0 if copying else 0.3, rng)
             function = habit.mean if copying and isinstance(habit.mean, Expansion) else function
+        if self.inheritance is not None and (share := self.inheritance.share(self.seen)):
+            inherited = self.actions.taken(self.inheritance.rows.obs, self.inheritance.rows.action)
+            sample = guidance.mix_in(sample, inherited, self.inheritance.weights, share, rng)
         self._needed = sample
         if not self.learn_relevance or len(function.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
             return Guide(sample)
         with one_thread():
-            return Guide(sample, guidance.slopes_of(function, sample), guidance.haste(self.seen))
+            return Guide(sample, guidance.slopes_of(function, sample), guidance.haste(self.seen), guidance.wandering(data, points.shape[1]))
 
     def repartition(self, parents: np.ndarray) -> None:
         """Fit each function's old values with the new kernels, and refit."""
@@ -105,7 +109,7 @@ class FittedGP(Fitted):
         if self.tabular:
             basis = Basis.apart(partition, self.length_scale)
         else:
-            basis = Basis.of(partition, self.length_scale * (1 + X.get("nw", NOISY_WIDTH) * min(self.unexplained, 1)))
+            basis = Basis.of(partition, self.length_scale * (1 + NOISY_WIDTH * self.chance))
         modes = Modes(basis, np.vstack([partition.sample[: partition.seen] if self._needed is None else self._needed, basis.points]))
         weights = np.split(modes.express(acting.basis.combine(modes.x, np.vstack([acting.weights, latest.weights]))), 2)
         self.latest, self._needed = latest.rebased(partition, parents, basis, weights[1]), None
@@ -126,9 +130,12 @@ class FittedGP(Fitted):
         """A factorisation costs cells cubed. Spacing them out keeps the cost per step linear in the cells."""
         return max(self.task.train_freq, self.partition.n_cells**2 // 500)
 
-    def _traces(self) -> tuple[float, float]:
-        # A table has no errors of approximation that stale traces would keep from piling up.
-        return X.get("ttr", self.trace) if self.tabular else self.trace, 0.0 if self.tabular else self.stale_trace
+    @property
+    def _smooths(self) -> bool:
+        return not self.tabular
+
+    def _stale_trace(self) -> float:
+        return self.stale_trace * self._smooths  # a table has no errors of approximation to keep from piling up
 
     def _solver(self, function: Function, batch: Batch) -> Solver:
         start, data = self.latest, batch.data
@@ -136,10 +143,8 @@ class FittedGP(Fitted):
             start = replace(start, offset=data.reward.mean() / max(1 - self.task.gamma, 1e-3))
         design = self._indexed(batch)
         if self.tabular:
-            return KernelSolver(start, design, batch, self.task.gamma, self.noise, X.get("tabv", TABULAR_VARIANCE), None)
-        unexplained = min(self.unexplained, 0.9)
-        noise = self.noise + X.get("nk", NOISY_PENALTY) * unexplained**2 / (1 - unexplained)
-        variance = self.action_variance * (1 - X.get("avt", 0.6) * self.trust)
+            return KernelSolver(start, design, batch, self.task.gamma, self.noise, TABULAR_VARIANCE, None)
+        noise, variance = self.noise + NOISY_PENALTY * self.chance**2, self.action_variance * (1 - 0.6 * self.trust)
         return KernelSolver(start, design, batch, self.task.gamma, noise, variance, self._trend)
 
     def _indexed(self, batch: Batch) -> Design:
@@ -170,7 +175,10 @@ class FittedGP(Fitted):
         share = 1.0 if not self.averaging else min(fresh / (self.averaging * self._bulk), 1.0) if fresh else 0.5
         self.latest, self.fitted_at = fitted, self.seen
         self._judged = self.actions.taken(batch.data.obs, batch.data.action), backup
-        self.unexplained = float(backup.error.var() / (backup.returns.var() + backup.error.var() * 1e-9 or 1.0))
         self.trust += 0.3 * (solver.trust - self.trust)
+        # Errors count as chance only where next states are hard to predict although the effects of actions are known.
+        # Otherwise they show a fit that is too coarse, and smoothing it more would make them grow.
+        unexplained = min(backup.error.var() / (backup.returns.var() or 1.0), MAX_CHANCE)
+        self.chance = float(unexplained * self.trust * (self._trend.unexplained if self._trend else 0.0))
         weights = before.weights + share * (fitted.weights - before.weights)
         return replace(fitted, weights=weights, offset=before.offset + share * (fitted.offset - before.offset))

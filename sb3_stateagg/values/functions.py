@@ -24,7 +24,6 @@ from sb3_stateagg.values.actions import NO_MASKS, RATES, ActionSet
 from sb3_stateagg.values.algebra import inverse
 from sb3_stateagg.values.basis import CHUNK, Basis
 from sb3_stateagg.values.design import Modes
-from sb3_stateagg._utils.knobs import X
 
 F = TypeVar("F", bound="Function")
 
@@ -212,7 +211,7 @@ class Expansion(Function):
 
     def regression(self, x: np.ndarray) -> Callable[[np.ndarray], Function]:
         modes, base = Modes(self.basis, x), np.zeros(len(self.basis))
-        return lambda targets: replace(self, weights=np.vstack([base, modes.express(targets, X.get("hridge", 0.003))]), pull=None)
+        return lambda targets: replace(self, weights=np.vstack([base, modes.express(targets, 0.003)]), pull=None)
 
     def pulled(self, towards: "Expansion", strength: float) -> "Expansion":
         return replace(self, pull=strength * towards.weights[1:])

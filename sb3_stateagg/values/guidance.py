@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sb3_stateagg._utils.knobs import X
 from sb3_stateagg.values.functions import Expansion
+from sb3_stateagg.values.memory import Transitions
 from sb3_stateagg.values.targets import Backup
 
 BY_NEED = 0.8  # the share of the sample that is drawn by need; the rest is drawn evenly, half of it from recent steps
@@ -13,13 +13,13 @@ MAX_SLOPE_COLUMNS = 16
 
 
 def draw_by_need(
-    points: np.ndarray, judged: np.ndarray, backup: Backup, unexplained: float, size: int, rng: np.random.Generator
+    points: np.ndarray, judged: np.ndarray, backup: Backup, chance: float, size: int, rng: np.random.Generator
 ) -> np.ndarray:
     """
     ``size`` points: most of them from the ``judged`` ones, where the fit is poor or the return is high.
 
     :param backup: the targets of ``judged``
-    :param unexplained: the share of their variance that the fit leaves. The more it is, the more errors are only noise.
+    :param chance: the share of their variance that no fit could explain
     """
     returns, errors = backup.returns, np.abs(backup.error - np.median(backup.error))
     errors = np.minimum(errors, np.quantile(errors, 0.998))  # a glitch must not draw the cells
@@ -28,13 +28,13 @@ def draw_by_need(
     need = (1 - BY_RETURN) * errors / errors.sum() + BY_RETURN * good / good.sum()
     rows = rng.integers(len(points), size=size)
     rows = np.where(rng.random(size) < 0.5, len(points) - 1 - rows // 4, rows)
-    by_need = rng.random((size, 1)) < BY_NEED * (1 - min(unexplained, 1)) ** 2
+    by_need = rng.random((size, 1)) < BY_NEED * (1 - min(chance, 1)) ** 2
     return np.where(by_need, judged[rng.choice(len(need), size, p=need)], points[rows])
 
 
 def mix_in(sample: np.ndarray, shown: np.ndarray, misfit: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """``sample`` with ``share`` of it replaced by demonstrated states, mostly those whose actions are fitted poorly."""
-    need = misfit + X.get("hneed", 0.5) * misfit.mean() + 1e-30
+    """``sample`` with ``share`` of it replaced by the points ``shown``, mostly those of large ``misfit``."""
+    need = misfit + 0.5 * misfit.mean() + 1e-30
     return np.where(rng.random((len(sample), 1)) < share, shown[rng.choice(len(need), len(sample), p=need / need.sum())], sample)
 
 
@@ -45,6 +45,27 @@ def few_distinct(points: np.ndarray, most: int) -> np.ndarray | None:
         if len(distinct) > most:
             return None
     return distinct.view(np.float64).reshape(len(distinct), -1)
+
+
+def wandering(data: Transitions, size: int) -> np.ndarray:
+    """
+    Which of ``size`` coordinates follow a slow random walk that ignores the ends of episodes, as a sensor's drift does.
+
+    Such a coordinate tells only when a state was seen. A regular one, like the time of day, is not among them.
+    """
+    found, envs = np.zeros(size, bool), data.follow.max()
+    rows = np.arange(max(len(data.follow) - envs, 0))
+    ends, steps = rows[data.follow[rows] == 0], rows[data.follow[rows] > 0][:: len(rows) // 4096 + 1]
+    if len(ends) < 8 or len(steps) < 100:
+        return found
+    change = data.next_obs[steps] - data.obs[steps]
+    bend = np.median(np.abs(data.next_obs[steps + envs] - data.obs[steps + envs] - change), axis=0)
+    step, jump = np.abs(change).mean(axis=0), np.abs(data.obs[ends + envs] - data.obs[ends]).mean(axis=0)
+    sample = data.obs[steps[: len(steps) // 16 * 16]].reshape(16, -1, data.obs.shape[1])
+    slow, carries_on = sample.var(axis=1).mean(axis=0) < 0.4 * sample.var(axis=(0, 1)), jump < 3 * step
+    if not carries_on[step > 0].all():  # or else the ends of episodes reset nothing
+        found[: len(slow)] = slow & carries_on & (bend > 0.3 * step)
+    return found
 
 
 def haste(seen: int) -> float:

@@ -36,7 +36,9 @@ class Inheritance:
             states = np.vstack([partition.centres, partition.sample[: min(partition.seen, POINTS)]])[:, :size]
             x = np.vstack([states, states])
             action = np.concatenate([function.best(x[: len(states)]), actions.random(len(states), np.random.default_rng(0))])
-            weights = np.full(len(x), total / len(x))
+            # The centres are where the values needed resolution, so they weigh as much as all the visited states.
+            weights = np.tile(np.where(np.arange(len(states)) < partition.n_cells, len(states) / partition.n_cells, 1.0), 2)
+            weights *= total / weights.sum()
         return cls(Transitions.last(x, action, function.value(x, action)), weights, seen)
 
     def share(self, seen: int) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg.values.base import Task
-from sb3_stateagg.values.functions import Expansion, Function
+from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.memory import NO_ACTION, Transitions
 
 MAX_GAIN = 0.99  # the quantile at which the gain from a better action is capped
@@ -66,14 +66,14 @@ class Targets:
     :param pull: at the same states as the scores, what keeps the policy near demonstrations
     :param trace: lambda, where the next action is one that the values prefer
     :param stale_trace: lambda where it was preferred only when it was taken. Exploratory actions cut the trace.
+    :param smoothed: the values are smoothed across cells, and so are not exact
     """
 
     def __init__(
-        self, data: Transitions, successor: np.ndarray, task: Task, acting: Function, pull: np.ndarray | None, trace: float, stale_trace: float
+        self, data: Transitions, successor: np.ndarray, task: Task, acting: Function, pull: np.ndarray | None, trace: float, stale_trace: float, smoothed: bool = False
     ) -> None:
         self.data, self.successor, self.task, self.softness = data, successor, task, acting.softness
-        self.temperature, self.trace = acting.temperature(task.randomness), trace
-        smoothed = isinstance(acting, Expansion)
+        self.temperature, self.trace = acting.temperature(task.randomness * (smoothed or task.on_policy)), trace
         self.pull, self.linked = pull, (successor >= 0) & (successor < len(successor))
         self.probed = np.flatnonzero(self.linked)[:: len(successor) // 4096 + 1] if smoothed else np.zeros(0, np.int64)
         self.next_row = np.maximum(successor, 0)
@@ -90,7 +90,7 @@ class Targets:
         taken, returns = np.empty((2, len(rows)))
         _taken(base, scores, *self.terms, taken)
         if self.pull is None:
-            # The values are those of the Boltzmann policy, as in maximum-entropy methods. Only SARSA counts epsilon too.
+            # Smoothed values are the Boltzmann policy's, as in maximum-entropy methods. Only SARSA counts epsilon too.
             policy = task.epsilon * task.on_policy, self.temperature
             best, expected, _ = task.actions.outlook(scores, rows, data.next_mask, self.softness, *policy)
         else:

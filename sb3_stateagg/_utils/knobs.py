@@ -1,2 +1,0 @@
-"""TEMPORARY"""
-X: dict = {}
