@@ -53,7 +53,10 @@ def main():
         (reference, sac, ppo), runs = next(results), [next(results) for _ in args.seeds]
         scores, seconds = [run["score"] for run in runs], np.median([run["seconds"] for run in runs])
         ratios = " | ".join("" if np.isnan(cost) else f"{cost / seconds:.2g}" for cost in (sac, ppo))
-        print(f"| {name} | {runs[0]['steps']:,} | {trial.describe(scores)} | {reference} | {seconds:.0f} | {ratios} |", flush=True)
+        print(
+            f"| {name} | {runs[0]['steps']:,} | {trial.describe(scores)} | {reference} | {seconds:.0f} | {ratios} |",
+            flush=True,
+        )
         if name in TEN:
             ten.append([np.median(scores), *TEN[name], seconds, sac, ppo])
     if len(ten) == len(TEN):

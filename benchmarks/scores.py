@@ -1,7 +1,7 @@
 """
 Final greedy returns for every learning claim in the docs that has no neural baseline.
 
-    python benchmarks/scores.py defaults pasa control actuators zoo resume envs long small masks finite wrapped
+    python benchmarks/scores.py defaults pasa control actuators zoo envs long small masks finite wrapped
 """
 
 import argparse
@@ -70,22 +70,23 @@ def configured(name, env, seed):
 
 
 def resumed(env, seed):
-    model = ODAQ("MlpPolicy", gym.make(env), seed=seed).learn(STEPS[env])
-    model.save(file := io.BytesIO())
-    scores = {"as saved": trial.evaluate(model, env)}
-    for steps in (1000, 20_000):
-        scores[f"{steps:,} steps later"] = trial.evaluate(ODAQ.load(file, gym.make(env)).learn(steps), env)
-    return scores
+    """With default settings: as trained, and after a save, a load and more steps."""
+    run = trial.run("sb3_stateagg.ODAQ", env, {"policy": "MlpPolicy", "n_timesteps": STEPS[env]}, seed, keep=True)
+    run["model"].save(file := io.BytesIO())
+    later = trial.evaluate(ODAQ.load(file, gym.make(env)).learn(10_000), env)
+    return {"": run["score"], "CPU seconds": run["seconds"], "10,000 steps after loading": later}
 
 
 def long_run(seed):
-    """Memory is measured in a run of its own, since tracing is slow."""
-    short, long = (plain("ODAQ", "CartPole-v1", steps, seed) for steps in (100_000, 1_000_000))
+    """Memory is the peak that Python and NumPy allocate for a whole model, over the last steps and an adaptation."""
+    model = ODAQ("MlpPolicy", trial.make_vec_env("CartPole-v1", 8), seed=seed).learn(970_000)
+    model.save(file := io.BytesIO())
     tracemalloc.start()
-    ODAQ("MlpPolicy", "CartPole-v1", seed=seed).learn(1_000_000)
+    model = ODAQ.load(file, model.get_env()).learn(30_000)
+    model.partition.adapt(model.policy.estimator.guide())
     megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    return {"": long[""], "time / that of 100k": long["CPU seconds"] / short["CPU seconds"], "MB at the peak": megabytes}
+    return {"": trial.evaluate(model, "CartPole-v1"), "peak MB": megabytes}
 
 
 def masked_taxi(steps, seed):
@@ -126,7 +127,7 @@ def zoo_rows():
 FINITE = {"RewardGridworld-v0": {}, "RandomMDP-v0": {"n_states": 1000}}
 CAPPED_CARTPOLE = partial(gym.make, "CartPole-v1", max_episode_steps=1000)
 SUITES = {
-    "defaults": {f"{env}, {steps:,}": partial(plain, "ODAQ", env, steps) for env, steps in STEPS.items()},
+    "defaults": {f"{env}, {steps:,}": partial(resumed, env) for env, steps in STEPS.items()},
     "pasa": {
         f"{env}, {steps:,}": partial(plain, "PASASarsa", env, steps) for env, steps in STEPS.items() if "Lunar" not in env
     },
@@ -137,7 +138,6 @@ SUITES = {
     },
     "actuators": {f"{n} actuators, 10,000": partial(many_actuators, n) for n in (8, 32)},
     "zoo": dict(zoo_rows()),
-    "resume": {env: partial(resumed, env) for env in [*list(STEPS)[:4], "Taxi-v4"]},
     "envs": {f"{env}, 8 envs": partial(plain, "ODAQ", env, STEPS[env], n_envs=8) for env in list(STEPS)[:4]},
     "long": {"CartPole-v1, 1,000,000": long_run},
     "small": {

@@ -97,7 +97,10 @@ class Linear(gym.Env):
         rng = np.random.default_rng(0)
         self.a = 0.95 * np.linalg.qr(rng.normal(size=(coordinates, coordinates)))[0]
         self.b = 0.1 * rng.normal(size=(coordinates, actuators))
-        self.observation_space, self.action_space = spaces.Box(-np.inf, np.inf, (coordinates,)), spaces.Box(-1, 1, (actuators,))
+        self.observation_space, self.action_space = (
+            spaces.Box(-np.inf, np.inf, (coordinates,)),
+            spaces.Box(-1, 1, (actuators,)),
+        )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -67,9 +67,16 @@ def sampled_cost(algorithm: str, env: str | Callable[[], gym.Env], settings: dic
         return (time.process_time() - start) / (model.num_timesteps - before) * (steps - warm_up)
 
 
-def run(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, Any], seed: int, episodes: int = EVALUATION_EPISODES) -> dict[str, Any]:
+def run(
+    algorithm: str,
+    env: str | Callable[[], gym.Env],
+    settings: dict[str, Any],
+    seed: int,
+    episodes: int = EVALUATION_EPISODES,
+    keep: bool = False,
+) -> dict[str, Any]:
     """
-    Train ``algorithm`` (a dotted class name) on one thread, and score the final model.
+    Train ``algorithm`` (a dotted class name) on one thread, and score the final model. With ``keep``, return it too.
 
     A short untimed run comes first, so that no method is charged for lazy imports or compilation.
     """
@@ -87,6 +94,7 @@ def run(algorithm: str, env: str | Callable[[], gym.Env], settings: dict[str, An
     times = np.array(monitor.get_episode_times())
     return {
         "steps": steps,
+        **({"model": model} if keep else {}),
         "seconds": seconds,
         "score": score,
         "episode_steps": (n_envs * np.cumsum(monitor.get_episode_lengths())).tolist(),

@@ -66,6 +66,8 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     fit_report: FitReport | None = None
     #: The spaces were inferred from a log, so those of an env may replace them.
     spaces_from_log = False
+    observation_names: list[str] | None
+    action_names: list[str] | None
     _rollout: Rollout | None = None
     _unseeded_env = False
 
@@ -215,7 +217,12 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         arguments = {name: attributes[name] for name in _SHARED}
         partition = attributes["partition_class"] or self.partition_name
         return self.policy_class(  # type: ignore[return-value]
-            attributes["observation_space"], attributes["action_space"], self.lr_schedule, partition=partition, on_policy=self.on_policy, **arguments
+            attributes["observation_space"],
+            attributes["action_space"],
+            self.lr_schedule,
+            partition=partition,
+            on_policy=self.on_policy,
+            **arguments,
         )
 
     def _override(self, overrides: dict[str, Any]) -> None:
@@ -281,7 +288,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
 
     def status(self, observation: Any) -> int | np.ndarray:
-        """For one observation or a batch: 0 if it is familiar, 1 if it is not finite, 2 if it is far from the training data."""
+        """For one observation or a batch: 0 if it is familiar, 1 if not finite, 2 if far from the training data."""
         policy = self.policy
         x, batched = policy.observations.flatten(observation)
         codes = support_of(policy.estimator).status(policy.normalization.undo(x) if policy.normalization.active else x)
@@ -300,7 +307,9 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         self._require_env()
         teacher = self._teacher()
         self.policy.task.fixed = teacher is not None
-        self._run(teacher or self._explore, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        self._run(
+            teacher or self._explore, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        )
         if teacher is not None:
             anchor_to_memory(self.policy)
         return self
@@ -354,7 +363,9 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self._setup_model()
         elif self.spaces_from_log and (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
-            policy = self._build_policy(vars(self) | {"observation_space": env.observation_space, "action_space": env.action_space})
+            policy = self._build_policy(
+                vars(self) | {"observation_space": env.observation_space, "action_space": env.action_space}
+            )
             transfer(self.policy, policy)
             self.policy, self.observation_space, self.action_space = policy, env.observation_space, env.action_space
         before, self.n_envs = getattr(self, "n_envs", None), env.num_envs

@@ -37,7 +37,11 @@ class AggregationPolicy(BasePolicy):
     """
 
     def __init__(
-        self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule | None = None, **arguments: Any
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule | None = None,
+        **arguments: Any,
     ) -> None:
         super().__init__(observation_space, action_space)
         self.arguments = given = Arguments(**arguments)
@@ -57,12 +61,16 @@ class AggregationPolicy(BasePolicy):
         rule = given.exploration or ("boltzmann" if estimator.factored else "epsilon_greedy")
         rule = rule if isinstance(rule, Exploration) else component("exploration", rule, Exploration, EXPLORATIONS)()
         if estimator.online and rule.mixture(0.5)[1]:
-            raise ValueError(f"{rule.name} exploration takes its temperature from refits, which {estimator.name} does not have.")
+            raise ValueError(
+                f"{rule.name} exploration takes its temperature from refits, which {estimator.name} does not have."
+            )
         self.explorer = Explorer(rule, actions, not coordinates.states)
         self.reseed(given.seed)
 
         seed = int(self.explorer.rng.integers(2**48))
-        self.partition = make_partition(given.partition, actions.extend(coordinates), given.max_cells, given.partition_kwargs, seed)
+        self.partition = make_partition(
+            given.partition, actions.extend(coordinates), given.max_cells, given.partition_kwargs, seed
+        )
         if actions.joint and (coordinates.states or not isinstance(self.partition, Codebook)):
             raise ValueError("joint_actions needs codevectors: use ODAQ or SOMQ, on observations that are not Discrete.")
         _check_names(self.partition, self.estimator)
@@ -174,7 +182,9 @@ class AggregationPolicy(BasePolicy):
         }
 
     def _state(self) -> State:
-        parts = {f"{name}.{key}": array for name, part in self._components().items() for key, array in part.state_dict().items()}
+        parts = {
+            f"{name}.{key}": array for name, part in self._components().items() for key, array in part.state_dict().items()
+        }
         return {"format_version": np.array(FORMAT_VERSION), **parts}
 
     @contextmanager
@@ -208,11 +218,14 @@ class AggregationPolicy(BasePolicy):
             missing, unexpected = sorted(set(present) - own), sorted(own - set(present))
             if strict and (missing or unexpected):
                 raise RuntimeError(
-                    f"The saved state does not fit this model ({self.partition.name} with {self.estimator.name}). It is damaged, "
-                    f"or was learned with another algorithm or estimator. Missing keys: {missing}. Unexpected keys: {unexpected}."
+                    f"The saved state does not fit this model ({self.partition.name} with {self.estimator.name}). "
+                    "It is damaged, or was learned with another algorithm or estimator. "
+                    f"Missing keys: {missing}. Unexpected keys: {unexpected}."
                 )
             if (cells := len(given.get(f"{self.partition.name}.centres", ()))) > self.partition.max_cells:
-                raise RuntimeError(f"The saved model has {cells} cells, so max_cells cannot be {self.partition.max_cells}. Use shrink().")
+                raise RuntimeError(
+                    f"The saved model has {cells} cells, so max_cells cannot be {self.partition.max_cells}. Use shrink()."
+                )
             with all_or_nothing(*components.values()):
                 for part, each in components.items():
                     if any(key.startswith(f"{part}.") for key in given) or each is self.estimator:
@@ -222,7 +235,9 @@ class AggregationPolicy(BasePolicy):
                 if (anchor := _part(given, part := "anchor")) and isinstance(self.estimator, Fitted):
                     self.estimator.anchor = Anchor.restored(anchor, len(self.observations.coordinates), self.task.actions)
         except (ValueError, KeyError) as error:  # SB3's load() would mistake a ValueError for an old DQN file
-            raise RuntimeError(f"The saved state is damaged or does not fit this model. In its {part} part, {error}") from error
+            raise RuntimeError(
+                f"The saved state is damaged or does not fit this model. In its {part} part, {error}"
+            ) from error
         return th.nn.modules.module._IncompatibleKeys(missing, unexpected)
 
     def remember(self, state: State) -> None:

@@ -71,7 +71,9 @@ class Disturbed(gym.Wrapper):
     def __init__(self, env, observe=lambda obs, t: obs, pay=lambda reward, t: reward):
         super().__init__(env)
         self.observe, self.pay, self.t = observe, pay, 0
-        self.observation_space = spaces.Box(-np.inf, np.inf, np.shape(observe(np.zeros(env.observation_space.shape), 0)), float)
+        self.observation_space = spaces.Box(
+            -np.inf, np.inf, np.shape(observe(np.zeros(env.observation_space.shape), 0)), float
+        )
 
     def reset(self, **kwargs):
         obs, info = self.env.reset(**kwargs)

@@ -66,7 +66,9 @@ def kernel(a, b, scale):
 def paciorek(a, b, squares_a, squares_b):
     """The kernel for points with these squared widths, after the metric."""
     both = (squares_a[:, None] + squares_b) / 2
-    return (np.sqrt(squares_a[:, None] * squares_b) / both) ** (a.shape[1] / 2) / (1 + ((a[:, None] - b) ** 2).sum(axis=2) / both)
+    return (np.sqrt(squares_a[:, None] * squares_b) / both) ** (a.shape[1] / 2) / (
+        1 + ((a[:, None] - b) ** 2).sum(axis=2) / both
+    )
 
 
 def gp_mean(x, centres, values, scale, noise):

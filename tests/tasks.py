@@ -11,7 +11,9 @@ MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
 
 def quadrants(offset):
     """A point in a square at each step; naming its quadrant pays 1. Nothing terminates."""
-    env = Contextual(None, spaces.Discrete(4), lambda obs, a: offset + float(a == 2 * (obs[0] > 0) + (obs[1] > 0)), length=10**9)
+    env = Contextual(
+        None, spaces.Discrete(4), lambda obs, a: offset + float(a == 2 * (obs[0] > 0) + (obs[1] > 0)), length=10**9
+    )
     return gym.wrappers.TimeLimit(env, 200)
 
 

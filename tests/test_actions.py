@@ -33,21 +33,30 @@ def test_actions_reach_both_bounds(algorithm, joint, space):
 @pytest.mark.parametrize("actuators", [1, 8, 32])
 def test_commands_are_continuous(actuators):
     gains = np.linspace(-0.6, 0.6, actuators + 1)[1:]
-    env = Contextual(action_space=spaces.Box(-1, 1, (actuators,)), pay=lambda obs, action: -np.square(action - gains * obs[0]).sum())
-    model, x = ODAQ("MlpPolicy", env, max_cells=16, seed=0).learn(2000 + 250 * actuators), np.c_[np.linspace(-0.8, 0.8, 9), np.zeros(9)]
+    env = Contextual(
+        action_space=spaces.Box(-1, 1, (actuators,)), pay=lambda obs, action: -np.square(action - gains * obs[0]).sum()
+    )
+    model, x = (
+        ODAQ("MlpPolicy", env, max_cells=16, seed=0).learn(2000 + 250 * actuators),
+        np.c_[np.linspace(-0.8, 0.8, 9), np.zeros(9)],
+    )
     commands = model.predict(x, deterministic=True)[0]
     assert np.abs(commands - gains * x[:, :1]).mean() < 0.08
     assert (np.diff(commands[:, -1]) > 0).all()
 
 
-@pytest.mark.parametrize("space", [spaces.MultiBinary(12), spaces.MultiDiscrete([3] * 8, start=[-1] * 8)], ids=["binary", "discrete"])
+@pytest.mark.parametrize(
+    "space", [spaces.MultiBinary(12), spaces.MultiDiscrete([3] * 8, start=[-1] * 8)], ids=["binary", "discrete"]
+)
 def test_factors_are_learned_apart(space):
     signs = (-1) ** np.arange(space.shape[0])
     env = Contextual(action_space=space, pay=lambda obs, action: obs[0] * signs @ action)
     model = ODAQ("MlpPolicy", env, max_cells=16, seed=0).learn(4000)
     assert all(space.contains(action) for action in env.actions[::50])
     least = 0 if isinstance(space, spaces.MultiBinary) else -1
-    np.testing.assert_array_equal(model.predict([[-0.7, 0], [0.7, 0]], deterministic=True)[0], np.where([signs < 0, signs > 0], 1, least))
+    np.testing.assert_array_equal(
+        model.predict([[-0.7, 0], [0.7, 0]], deterministic=True)[0], np.where([signs < 0, signs > 0], 1, least)
+    )
 
 
 @pytest.mark.parametrize(("size", "kwargs"), [(2, {}), (5, {"factored_actions": False})])

@@ -31,9 +31,10 @@ def drawn(path):
     ("line", "pattern"),
     [
         ("quickstart.py", r"Mean return: 500\s+Action 1 in cell"),
-        ("compare_dqn.py 1000", r"ODAQ: return \d+ .*\nDQN: return \d+"),
+        ("compare_dqn.py 3000", r"ODAQ: return [1-5]\d\d .*\nDQN: return \d\d? "),
         ("wrapper_ppo.py 1000", r"Return \d+ on \d\d cells"),
-        ("continuous_actions.py", r"\[-2\. .* 2\.\]\nMean return: -[12]\d\d"),
+        ("continuous_actions.py", r"Mean return: -(1\d\d|2[0-4]\d)\n.*torque"),
+        ("csv_to_c.py", r"high level: \[0\.[6-9]\d? +0\.[1-3]\d? *\]\nWrote tank.h"),
         ("action_masks.py", r"With masks: [78]\.\d\nWithout masks: -?\d"),
         ("export_c.py", r"Mean return 500 from 1\d{3} bytes"),
     ],
@@ -70,7 +71,11 @@ def test_oda_cartpole(run, tmp_path):
     assert drawn(tmp_path / "oda_fig1.png") and drawn(tmp_path / "oda_fig2.png")
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python\n" in page.read_text(encoding="utf-8")]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if "```python\n" in page.read_text(encoding="utf-8")
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -18,7 +18,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
-from sb3_stateagg import ODAQ, GridQ, PASASarsa
+from sb3_stateagg import ODAQ, GridQ
 from sb3_stateagg.agent.exploration import Exploration
 from tests.helpers import Contextual, accuracy, each_algorithm, each_estimator, score, snapshot
 
@@ -98,7 +98,15 @@ def test_a_callback_may_change_the_partition(estimator):
 
 
 def test_log_keys_and_schedules(tmp_path):
-    model = ODAQ("MlpPolicy", "CartPole-v1", lambda left: left, exploration_fraction=0.5, exploration_initial_eps=0.35, exploration_final_eps=0.2, seed=0)
+    model = ODAQ(
+        "MlpPolicy",
+        "CartPole-v1",
+        lambda left: left,
+        exploration_fraction=0.5,
+        exploration_initial_eps=0.35,
+        exploration_final_eps=0.2,
+        seed=0,
+    )
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(2000, log_interval=1)
     rows = list(csv.DictReader((tmp_path / "progress.csv").read_text(encoding="utf-8").splitlines()))
@@ -258,7 +266,11 @@ def test_a_bare_number_fills_a_box_of_one(parts, vec_env):
         env.pay = lambda obs, action: action == ((obs["x"] if parts else obs) > 0)
         return env
 
-    envs = make_vec_env(make, vec_env_cls=vec_env, vec_env_kwargs={"start_method": "fork"} if vec_env is SubprocVecEnv and sys.platform == "linux" else {})
+    envs = make_vec_env(
+        make,
+        vec_env_cls=vec_env,
+        vec_env_kwargs={"start_method": "fork"} if vec_env is SubprocVecEnv and sys.platform == "linux" else {},
+    )
     assert accuracy(ODAQ("MlpPolicy", envs, max_cells=8, seed=0).learn(800), make()) > 0.9
     envs.close()
 
@@ -285,7 +297,10 @@ def test_a_vec_env_that_offers_the_least(get_attr):
 
 def test_help_shows_the_arguments():
     text = pydoc.render_doc(ODAQ, renderer=pydoc.plaintext)
-    assert [name for name in inspect.signature(ODAQ).parameters if f":param {name}:" not in text] == ["_init_setup_model", "network_arguments"]
+    assert [name for name in inspect.signature(ODAQ).parameters if f":param {name}:" not in text] == [
+        "_init_setup_model",
+        "network_arguments",
+    ]
 
 
 def test_dqn_habits_work_or_say_why_not():

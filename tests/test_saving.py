@@ -114,7 +114,10 @@ def test_overrides_at_load_take_effect(estimator):
     (model := small(estimator=estimator)).save(file := io.BytesIO())
     narrow = ODAQ.load(file, estimator_kwargs={"length_scale": 0.2}).policy.function.basis
     np.testing.assert_allclose(narrow.sharpness, 25 * model.policy.function.basis.sharpness, rtol=0.7)
-    rates, eager = [], ODAQ.load(file, "CartPole-v1", exploration_initial_eps=1, exploration_final_eps=0, exploration_fraction=1)
+    rates, eager = (
+        [],
+        ODAQ.load(file, "CartPole-v1", exploration_initial_eps=1, exploration_final_eps=0, exploration_fraction=1),
+    )
     eager.learn(200, lambda *_: rates.append(eager.exploration_rate) or True)
     np.testing.assert_allclose(rates, 1 - np.arange(200) / 200)
 
@@ -263,6 +266,15 @@ def test_files_of_every_format_version_open_and_act_alike(name):
     assert model.predict(np.array(expected["observations"]), deterministic=True)[0].tolist() == expected["actions"]
     np.testing.assert_allclose(model.q_values(np.array(expected["observations"])), expected["q_values"], rtol=1e-8, atol=1e-8)
     assert model.learn(300).num_timesteps == 300
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("v2_*.zip")))
+def test_the_keys_of_the_present_format_are_those_of_its_files(name):
+    saved = save_util.load_from_zip_file(FIXTURES / f"{name}.zip", device="cpu")[1]["policy"]
+    state = load(FIXTURES / f"{name}.zip").policy.state_dict()
+    assert {key: value.numpy().tobytes() for key, value in state.items()} == {
+        key: value.numpy().tobytes() for key, value in saved.items()
+    }
 
 
 def test_a_format_1_model_keeps_its_skill_as_it_learns_on():

@@ -56,10 +56,7 @@ def test_online_step_is_the_papers(subtract, joint, rule):
     values, visits = cell_values(ours).copy(), ours.function.visits.copy()
     for x, u, reward, x_next, over, _, u_next, mask, chance, _ in zip(*block, strict=True):
         points = np.c_[np.tile(x_next, (3, 1)), 1 + np.eye(3)] if joint else x_next[None]
-        if estimator == "td_gp":
-            q = smoothed(ours, points, values).ravel()
-        else:
-            q = values[partition.assign(points)].ravel()
+        q = np.ravel(smoothed(ours, points, values) if subtract else values[partition.assign(points)])
         future = q[u_next] if u_next >= 0 else q[mask].max() if mask.size else q.max()
         h = (partition.assign(np.r_[x, actions.embedding[u]]), 0) if joint else (partition.assign(x), u)
         visits[h] += 1
@@ -91,7 +88,9 @@ def test_lambda_returns_are_the_mean_of_n_step_returns(seed, trace, terminated):
     values[-1] *= not terminated
 
     def returns(greedy, stale_trace):
-        data = Transitions.of(x[:-1], action, reward, x[1:], terminated=(np.arange(7) == 6) & terminated, greedy=np.full(7, greedy))
+        data = Transitions.of(
+            x[:-1], action, reward, x[1:], terminated=(np.arange(7) == 6) & terminated, greedy=np.full(7, greedy)
+        )
         targets = Targets(data, data.successors()[0], estimator.task, estimator.function, None, trace, stale_trace)
         return targets(np.zeros(8), q).returns
 
@@ -125,7 +124,11 @@ def test_a_pure_split_changes_no_table_prediction(estimator, seed):
     learner.update(random_block(130, seed), 0.5)
     learner.estimator.memory = Memory(1)  # the split alone, without the learning that follows it
     x = random_block(300, seed + 1).obs
-    before, n_before, visits = learner.estimator.function.scores(x), learner.partition.n_cells, learner.estimator.function.visits.sum()
+    before, n_before, visits = (
+        learner.estimator.function.scores(x),
+        learner.partition.n_cells,
+        learner.estimator.function.visits.sum(),
+    )
     learner.partition.observe(x[:100])
     learner.partition.adapt()
     assert learner.partition.n_cells > n_before

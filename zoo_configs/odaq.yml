@@ -1,38 +1,49 @@
-# Results are in docs/benchmarks.md. Several envs share the cost of each Python call.
+# Results are in docs/benchmarks.md. For speed, several envs share the cost of each Python call,
+# and there are fewer cells and adaptations than by default.
 default:
   policy: MlpPolicy
   n_timesteps: 100000
 
 CartPole-v1:
   policy: MlpPolicy
-  n_timesteps: 25000
-  n_envs: 4
-  max_cells: 64
+  n_timesteps: 12500
+  n_envs: 10
+  max_cells: 96
+  partition_kwargs: {interval_growth: 1.1}
+  estimator_kwargs: {sweeps: 4, action_variance: 0.001}
 
 MountainCar-v0:
   policy: MlpPolicy
-  n_timesteps: 60000
-  n_envs: 4
-  max_cells: 160
-  gamma: 0.99
+  n_timesteps: 30000
+  n_envs: 16
+  max_cells: 96
+  partition_kwargs: {interval_growth: 1.2}
+  estimator_kwargs: {sweeps: 4, action_variance: 0.001}
 
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: 50000
-  n_envs: 4
-  estimator_kwargs: {trace: 0.65, stale_trace: 0.65}
+  n_timesteps: 25000
+  n_envs: 8
+  max_cells: 128
+  partition_kwargs: {interval_growth: 0.9}
+  estimator_kwargs: {sweeps: 4, action_variance: 0.001}
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 50000
-  n_envs: 4
-  exploration_initial_eps: 0.3
-  exploration_final_eps: 0.15
-  estimator_kwargs: {sweeps: 6}
+  n_timesteps: 25000
+  n_envs: 16
+  max_cells: 160
+  gamma: 0.98
+  exploration_initial_eps: 0.85
+  exploration_final_eps: 0.45
+  exploration_fraction: 1.0
+  partition_kwargs: {interval_growth: 0.8}
+  estimator_kwargs: {sweeps: 4, action_variance: 0.0001, stale_trace: 0.85}
 
 Pendulum-v1:
   policy: MlpPolicy
-  n_timesteps: 20000
+  n_timesteps: 10000
+  n_envs: 4
 
 MountainCarContinuous-v0:
   policy: MlpPolicy

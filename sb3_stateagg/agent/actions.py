@@ -49,7 +49,7 @@ class ActionCodec:
                 raise ValueError(f"Box actions need finite bounds, got {space}. Use gymnasium.wrappers.TransformAction.")
             most = counts if self._whole else np.where(high > low, np.inf, 1)
             counts = np.minimum(levels or (5 if len(low) == 1 else 3), most)
-            commands = commands and (counts < most).any()
+            commands = commands and bool((counts < most).any())
         #: The values of each coordinate in the list of actions. For commands, that list is only for display.
         self.counts = [int(count) for count in counts]
         if factored is None:
@@ -86,7 +86,7 @@ class ActionCodec:
         if math.prod(self.counts) > MAX_ACTIONS:
             raise ValueError(
                 f"A list of the actions of {self.space} has {Decimal(math.prod(self.counts)):.4g} entries; the limit is "
-                f"{MAX_ACTIONS:,}. Only fitted_gp, with factored_actions, needs no list. Ask q_values() for particular actions."
+                f"{MAX_ACTIONS:,}. Only fitted_gp with factored_actions needs no list, and q_values() takes single actions."
             )
         return np.array(list(itertools.product(*map(range, self.counts))))
 

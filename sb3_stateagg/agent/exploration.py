@@ -36,7 +36,7 @@ class Exploration:
     termination_steps: ClassVar[int] = 0
 
     def mixture(self, rate: float) -> tuple[float, float]:
-        """The policy that SARSA values: its chance of a uniformly random action, and the randomness of its Boltzmann choice."""
+        """The policy that is valued: its chance of a uniformly random action, and the rate of its Boltzmann choice."""
         return rate, 0.0
 
     def choose(self, function: Function, x: np.ndarray, masks: np.ndarray, rate: float, draws: np.ndarray) -> Choice:
@@ -106,7 +106,21 @@ class Explorer(Stateful):
     """
 
     learned: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("progress", "steps", "terminations", "clues", "rate", "first_reward", "rewards_differ", "patience", "head_start", "origin"), ""),
+        **dict.fromkeys(
+            (
+                "progress",
+                "steps",
+                "terminations",
+                "clues",
+                "rate",
+                "first_reward",
+                "rewards_differ",
+                "patience",
+                "head_start",
+                "origin",
+            ),
+            "",
+        ),
         "generator": "bytes",
     }
 
@@ -195,7 +209,7 @@ class Explorer(Stateful):
 
     def end_episode(self, env: int, terminated: bool) -> None:
         """Note that an env starts again."""
-        self.terminations += terminated
+        self.terminations += terminated and int(self._clocks[env, 1] > 1)  # a single step cannot have been cut short
         self.clues += terminated
         self._clocks[env] = 0
 

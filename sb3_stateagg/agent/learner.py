@@ -19,7 +19,9 @@ class Learner:
     :param after: called after each slow update
     """
 
-    def __init__(self, partition: Partition, estimator: Estimator, task: Task, after: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, partition: Partition, estimator: Estimator, task: Task, after: Callable[[], None] | None = None
+    ) -> None:
         self.partition = partition
         self.estimator = estimator.setup(partition, task)
         self.actions, self.after = task.actions, after

@@ -45,7 +45,13 @@ def migrate(state: State, noise: float) -> State:
         parts = {
             partition: migrate_partition(parts[partition]),
             estimator: _migrate_estimator(parts[estimator], parts[partition], noise),
-            "explorer": {"clues": explorer["terminations"], "patience": np.array(np.inf), "head_start": np.array(0.0), "origin": np.array(0), **explorer},
+            "explorer": {
+                "clues": explorer["terminations"],
+                "patience": np.array(np.inf),
+                "head_start": np.array(0.0),
+                "origin": np.array(0),
+                **explorer,
+            },
             "normalization": normalization
             | {"beyond": np.repeat([[np.inf], [-np.inf]], len(normalization["mean"]), axis=1), "stacked": np.array(False)},
         }
@@ -57,7 +63,9 @@ def migrate(state: State, noise: float) -> State:
 
 def _migrate_estimator(old: State, partition: State, noise: float) -> State:
     fitted, smooth = "seen" in old, "weights" in old
-    new = {key: old[key] for key in ("n_updates", "loss", "visits", "values", "seen", "until_due", "fitted_at") if key in old}
+    new: State = {
+        key: old[key] for key in ("n_updates", "loss", "visits", "values", "seen", "until_due", "fitted_at") if key in old
+    }
     new |= {"offset": old.get("offset", np.array(0.0)), "softness": np.array(0.0), "temperatures": np.zeros(len(RATES))}
     new["pull"] = np.zeros(0)
     if not fitted:

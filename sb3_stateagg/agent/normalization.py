@@ -75,7 +75,9 @@ class Normalization(Stateful):
         z = (x - mean) / deviation
         self.mean, self.deviation, self.clip = mean, deviation, clip
         if (np.abs(z) > clip).any():
-            self.beyond = np.where([(z < -clip).any(axis=0), (z > clip).any(axis=0)], [x.min(axis=0), x.max(axis=0)], self.beyond)
+            self.beyond = np.where(
+                [(z < -clip).any(axis=0), (z > clip).any(axis=0)], [x.min(axis=0), x.max(axis=0)], self.beyond
+            )
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         """Rows as ``VecNormalize`` gives them."""

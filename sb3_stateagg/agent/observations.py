@@ -60,9 +60,7 @@ class ObservationCodec:
             label = key if isinstance(key, str) else "obs" if key is None else f"obs[{key}]"
             names += [label + (str(list(index)) if index else "") for index in np.ndindex(shape)]
             whole += [not isinstance(parts[key], spaces.Box)] * math.prod(shape)
-        low, high = (
-            np.concatenate([np.ravel(limits(part)[side]) for part in parts.values()], dtype=float) for side in (0, 1)
-        )
+        low, high = (np.concatenate([np.ravel(limits(part)[side]) for part in parts.values()], dtype=float) for side in (0, 1))
         self.coordinates = Coordinates(given_names or names, low, high, np.array(whole))
 
     def flatten(self, observation: Any) -> tuple[np.ndarray, bool]:
@@ -86,7 +84,9 @@ class ObservationCodec:
         """New rows for the observations of ``n`` envs. As for DQN, only sizes must match: a bare number fills a Box of one."""
         if self._shape is not None:
             return np.array(observation, np.float64, order="C").reshape(n, len(self.coordinates))
-        return np.hstack([np.array(observation[key], np.float64).reshape(n, math.prod(shape)) for key, shape in self.shapes.items()])
+        return np.hstack(
+            [np.array(observation[key], np.float64).reshape(n, math.prod(shape)) for key, shape in self.shapes.items()]
+        )
 
     def unflatten(self, x: np.ndarray, floats: bool = False) -> Any:
         """A batch of observations, as a VecEnv gives it, from rows. With ``floats``, each Box is float32."""
@@ -105,5 +105,3 @@ def _rows(value: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
     if array.shape[1:] == shape:
         return (array if len(shape) == 1 else array.reshape(len(array), math.prod(shape))), True
     raise ValueError(f"Unexpected observation shape {array.shape}: expected {shape}, or that with a batch axis in front.")
-
-

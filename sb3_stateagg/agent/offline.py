@@ -39,13 +39,16 @@ class FitReport:
     def __str__(self) -> str:
         return (
             f"Fitted {self.used:,} of {self.rows:,} transitions. The log tried different actions near {self.evidence:.0%} "
-            f"of its states. The policy departs from the log's usual action in {self.departure:.0%}, and follows it in the rest."
+            f"of its states. The policy departs from the log's usual action in {self.departure:.0%} of them."
         )
 
 
 def transitions_of(log: "Log", policy: AggregationPolicy) -> Transitions:
     """The rows of ``log``, checked against the policy's spaces."""
-    sizes = (log.observations.shape[1], log.actions.shape[1]), (len(policy.observations.coordinates), len(policy.action_codec.low))
+    sizes = (
+        (log.observations.shape[1], log.actions.shape[1]),
+        (len(policy.observations.coordinates), len(policy.action_codec.low)),
+    )
     if sizes[0] != sizes[1]:
         raise ValueError(f"The log has {sizes[0]} coordinates of observations and actions, and the model has {sizes[1]}.")
     obs, next_obs = np.ascontiguousarray(log.observations), np.ascontiguousarray(log.next_observations)
@@ -62,7 +65,9 @@ def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: 
     estimator = _fitter(policy, "fit")
     assert estimator.anchor is not None
     with one_thread():
-        report = FitReport(len(data.reward), min(len(estimator.memory), len(data.reward)), *estimator.anchor.review(policy.function))
+        report = FitReport(
+            len(data.reward), min(len(estimator.memory), len(data.reward)), *estimator.anchor.review(policy.function)
+        )
     if progress_bar:
         tqdm.write(str(report))
     return report
@@ -91,7 +96,9 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
     data = old.memory.transitions
     new.partition.check(data.obs, "the log's transition")
     action, labels = (new.action_codec.encode(old.action_codec.decode(a)) for a in (data.action, old.function.best(data.obs)))
-    data = Transitions.of(data.obs, action, data.reward, data.next_obs, terminated=data.terminated, follow=data.follow, greedy=data.greedy)
+    data = Transitions.of(
+        data.obs, action, data.reward, data.next_obs, terminated=data.terminated, follow=data.follow, greedy=data.greedy
+    )
     _fit(new, data, action if old.anchor.logged else labels, old.anchor.logged, False)
 
 
@@ -136,7 +143,10 @@ def _fitter(policy: AggregationPolicy, method: str) -> Fitted:
 
 def _fit(policy: AggregationPolicy, data: Transitions, labels: np.ndarray, logged: bool, progress_bar: bool) -> None:
     estimator, task, n = _fitter(policy, "fit"), policy.task, len(data.reward)
-    with all_or_nothing(estimator, policy.partition, task, policy.arguments), tqdm(total=ADAPTATIONS + FINAL_REFITS, desc="Fitting", disable=not progress_bar) as bar:
+    with (
+        all_or_nothing(estimator, policy.partition, task, policy.arguments),
+        tqdm(total=ADAPTATIONS + FINAL_REFITS, desc="Fitting", disable=not progress_bar) as bar,
+    ):
         capacity = max(task.buffer_size, min(len(estimator.memory) + n, MAX_REMEMBERED))
         task.buffer_size = policy.arguments.buffer_size = capacity
         task.fixed, task.epsilon, task.randomness = False, 0.0, RANDOMNESS * estimator.factored

@@ -291,7 +291,9 @@ class Partition(Settings, Stateful, ABC):
             parents = self._adapt(needed, min(max(limit, self.n_cells), self.max_cells), guide)
             del self._observed
             self.n_adaptations += 1
-            self.next_adaptation = self.seen + max(self.interval, int(self.interval_growth * self.seen * (guide.haste if guide else 1)))
+            self.next_adaptation = self.seen + max(
+                self.interval, int(self.interval_growth * self.seen * (guide.haste if guide else 1))
+            )
             if parents is not None and self.on_change is not None:
                 self.on_change(parents)
         return parents
@@ -322,7 +324,9 @@ class Partition(Settings, Stateful, ABC):
 
     def _measure(self, sample: np.ndarray) -> None:
         """Record the mean squared distance from a point to its cell's centre, in scaled coordinates."""
-        self.distortion = float(np.square(self._scaled(sample) - self._scaled(self.centres)[self.locate(sample)]).sum(axis=1).mean())
+        self.distortion = float(
+            np.square(self._scaled(sample) - self._scaled(self.centres)[self.locate(sample)]).sum(axis=1).mean()
+        )
 
     def _rng(self) -> np.random.Generator:
         """The generator for the adaptation under way."""

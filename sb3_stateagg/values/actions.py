@@ -217,7 +217,11 @@ class ActionSet:
         :param draws: per row, a uniform number for that coin and one for each factor
         """
         n = len(scores)
-        out, chance, greedy = np.empty((n, len(self.levels)), np.int64 if self.listed else np.float64), np.empty(n), np.empty(n)
+        out, chance, greedy = (
+            np.empty((n, len(self.levels)), np.int64 if self.listed else np.float64),
+            np.empty(n),
+            np.empty(n),
+        )
         _sample(scores, self.levels, masks, softness, epsilon, temperature, draws, out, chance, greedy)
         return Choice(out[:, 0] if self.listed else out, chance, greedy)
 

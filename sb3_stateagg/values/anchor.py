@@ -3,7 +3,9 @@ Stay near what a logged controller or a teacher did.
 
 At each demonstrated state the policy may move from the demonstrated action towards the greedy one, but only as far as
 the actions that were tried near that state reach. A controller that always acts alike leaves no evidence about other
-actions, so it is copied; random actions leave the policy free. The actions that result are regressed on the cells.
+actions, so it is copied. A noisy one is rid of its noise and improved by a small step, since values that were learned
+from its narrow band of states mislead outside it. Random actions leave the policy free.
+The actions that result are regressed on the cells.
 """
 
 from collections.abc import Callable
@@ -15,14 +17,15 @@ from scipy.spatial import KDTree
 from sb3_stateagg._utils.state import State
 from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.values.actions import NO_MASKS, ActionSet
-from sb3_stateagg.values.functions import Function
+from sb3_stateagg.values.functions import Function, Table
 from sb3_stateagg.values.memory import Memory, Transitions
 
 CAPACITY = 20_000
 RELEASE = 10_000  # steps of the model's own, over which the anchor loosens and after which it is dropped
-REACH = 1.0  # a command may depart by this many standard deviations of those that were tried
+MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 NOTICEABLE = 0.05  # a difference between two commands: 2.5% of their range
-TRIED = 0.03  # a choice counts as tried in a cell where it has this share
+COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
+RANDOM = 0.85  # with this share of the variance of uniformly random actions, a log supports any action
 WIDESPREAD = 0.3  # scatter in fewer of the states is taken for the controller's own switching
 STRENGTH = 100.0  # of the pull, in typical differences between the values of actions
 
@@ -38,7 +41,7 @@ class Habit:
     usual: np.ndarray  #: the same at ``x``
     misfit: np.ndarray  #: the squared distance of each action from that
     scatter: np.ndarray  #: per factor, the standard deviation that the state does not explain; 0 where there is none
-    tried: np.ndarray  #: per score, the mean load in the cell
+    random: bool  #: the actions hardly depend on the state
     edition: tuple
 
     @property
@@ -87,32 +90,40 @@ class Anchor:
         def in_cell(values: np.ndarray) -> np.ndarray:
             return cell_means(values, cells, np.zeros((function.partition.n_cells, values.shape[1])))[cells]
 
-        misfit, scatter = np.add.reduceat(np.square(residuals), actions.firsts, axis=1), np.zeros((len(x), len(actions.levels)))
+        misfit, scatter = (
+            np.add.reduceat(np.square(residuals), actions.firsts, axis=1),
+            np.zeros((len(x), len(actions.levels))),
+        )
         if self.logged and len(x) > 1:
             # A poor fit leaves neighbouring states the same residual. Real scatter does not.
             jumps = np.square(residuals - residuals[_neighbours(function, x)]) / 2
             noise = in_cell(np.add.reduceat(jumps, actions.firsts, axis=1))
             real = (noise > 0.5 * in_cell(misfit)) & (noise > (NOTICEABLE / 2) ** 2 + 0.02 * (actions.levels > 0))
             scatter = np.sqrt(noise) * real * (real.mean(axis=0) > WIDESPREAD)
-        return Habit(x, data.action, regress, mean, usual, misfit.sum(axis=1), scatter, in_cell(loads), edition)
+        uniform = np.where(actions.levels > 0, 1 - 1 / np.maximum(actions.levels, 1), 1 / 3)
+        random = self.logged and bool((misfit.mean(axis=0) >= RANDOM * uniform).all())
+        return Habit(x, data.action, regress, mean, usual, misfit.sum(axis=1), scatter, random, edition)
 
     def hold(self, function: Function, habit: Habit, seen: int) -> Function:
         """``function``, pulled towards the best actions that the evidence supports."""
+        if habit.random:
+            return (
+                function.pulled(habit.mean, 0.0) if isinstance(function, Table) else function
+            )  # a table shuns what was not tried
         actions, scores, slack = function.actions, function.scores(habit.x), self.slack(seen)
         shown = habit.action.reshape(len(scores), -1)
         free = actions.greedy(scores, NO_MASKS, function.softness).reshape(shown.shape)
         if actions.levels.any():
-            allowed = ((habit.tried >= TRIED) & np.repeat(habit.scatter > 0, actions.sizes, axis=1)) | (actions.loads(shown) > 0)
+            most = np.repeat(np.maximum.reduceat(habit.usual, actions.firsts, axis=1), actions.sizes, axis=1)
+            scattered = np.repeat(habit.scatter > 0, actions.sizes, axis=1)
+            allowed = np.where(scattered, habit.usual >= np.minimum(COMMON * most, most), actions.loads(shown) > 0)
             best = actions.greedy(scores, allowed).reshape(shown.shape)
             gain = actions.part(scores, free) - actions.part(scores, best)
             best = np.where((gain > np.quantile(gain, 1 - slack))[:, None], free, best)
         else:
             usual = np.where(habit.scatter > 0, habit.usual[:, actions.firsts], shown)
-            # Commands that scatter as widely as random ones, with a variance of 1/3, support any other.
-            reach = REACH * habit.scatter / np.maximum(1 - 3 * np.square(habit.scatter), 0.1) ** 0.5 + 2 * slack
+            reach = np.minimum(habit.scatter, MAX_REACH) + 2 * slack
             best = free.clip(usual - reach, usual + reach).clip(-1, 1)
-        if (best == free).mean() > 0.97 and habit.evidence > WIDESPREAD and function.partition.coordinates.states is False:
-            return function
         pull = STRENGTH * (actions.gaps(scores) + function.softness or 1.0)
         return replace(function.pulled(habit.regress(_linear_loads(actions, best)), pull), softness=pull)
 
@@ -125,7 +136,12 @@ class Anchor:
     def state_dict(self) -> State:
         """For files."""
         data = self.shown.transitions
-        return {"x": data.obs.copy(), "action": data.action.copy(), "logged": np.array(self.logged), "since": np.array(self.since)}
+        return {
+            "x": data.obs.copy(),
+            "action": data.action.copy(),
+            "logged": np.array(self.logged),
+            "since": np.array(self.since),
+        }
 
     @classmethod
     def restored(cls, state: State, n_coordinates: int, actions: ActionSet) -> "Anchor":

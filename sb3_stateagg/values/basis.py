@@ -96,7 +96,10 @@ class Basis:
     @classmethod
     def even(cls, partition: Partition, length_scale: float) -> "Basis":
         """On a partition's cells, with every width ``length_scale`` typical distances of a point from the mean."""
-        metric, points = partition.metric / np.sqrt((partition.deviation > 0).sum() or 1.0), np.ascontiguousarray(partition.centres)
+        metric, points = (
+            partition.metric / np.sqrt((partition.deviation > 0).sum() or 1.0),
+            np.ascontiguousarray(partition.centres),
+        )
         return cls(partition.taming, partition.shift, metric, points, np.full(len(points), length_scale**-2))
 
     @classmethod
@@ -106,7 +109,7 @@ class Basis:
         if len(basis) <= NEIGHBOURS + 1:
             return basis
         nearest = np.partition(basis.distances(), NEIGHBOURS, axis=1)[:, : NEIGHBOURS + 1].sum(axis=1) / NEIGHBOURS
-        return replace(basis, sharpness=basis.sharpness / np.maximum(WIDTH ** 2 * nearest, MIN_WIDTH**2))
+        return replace(basis, sharpness=basis.sharpness / np.maximum(WIDTH**2 * nearest, MIN_WIDTH**2))
 
     @classmethod
     def apart(cls, partition: Partition, length_scale: float) -> "Basis":
@@ -140,7 +143,9 @@ class Basis:
 
     def total(self, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """``features_at(z) @ weights``, in float32 and without storing the features."""
-        z, centres, sharpness, weights = (np.ascontiguousarray(a, np.float32) for a in (z, self.centres, self.sharpness, weights))
+        z, centres, sharpness, weights = (
+            np.ascontiguousarray(a, np.float32) for a in (z, self.centres, self.sharpness, weights)
+        )
         out = np.empty(len(z))
         _total(z, centres, sharpness, weights, out)
         return out
@@ -152,7 +157,7 @@ class Basis:
         return out
 
     def gradients(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The gradients of :meth:`combine` in the user's units, as if there were no fences. Shape (columns, n, coordinates)."""
+        """Of :meth:`combine`, in the user's units and as if there were no fences. Shape (columns, n, coordinates)."""
         z = self.place(x)
         squares = np.square(self.features_at(z)) * self.sharpness
         slopes = [squares @ (w * self.centres).T - (squares @ w)[:, None] * z for w in weights]

@@ -199,6 +199,8 @@ class Ridge:
         """The weights of the base value and, one group after another, of the scores. Each has a column per right-hand side."""
         groups = totals[self.size :].reshape(len(self.factors), -1, totals.shape[1])
         halves = [forward(factor, group) for factor, group in zip(self.factors, groups, strict=True)]
-        base = solve(self.base, totals[: self.size] - sum(link.T @ half for link, half in zip(self.links, halves, strict=True)))
+        base = solve(
+            self.base, totals[: self.size] - sum(link.T @ half for link, half in zip(self.links, halves, strict=True))
+        )
         parts = zip(self.factors, self.links, halves, strict=True)
         return base, np.vstack([forward(factor, half - link @ base, transposed=True) for factor, link, half in parts])

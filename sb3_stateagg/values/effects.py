@@ -72,7 +72,9 @@ class Effects:
         self.probes = []
         for level, first, size in zip(actions.levels, actions.firsts, actions.sizes, strict=True):
             own, loads = local[first : first + size], np.eye(level) if level else _COMMANDS
-            change = np.tensordot(loads.astype(np.float32), own, 1) - np.einsum("is,sij->ij", taken[:, first : first + size], own)
+            change = np.tensordot(loads.astype(np.float32), own, 1) - np.einsum(
+                "is,sij->ij", taken[:, first : first + size], own
+            )
             to_scores = np.eye(level) - 1 / level if level else _PARABOLA
             self.probes.append((successors + change[..., :-1], trend.reward_unit * change[..., -1].astype(float), to_scores))
 
@@ -84,7 +86,9 @@ class Effects:
         def outlook(successors: np.ndarray) -> np.ndarray:
             return unit * self.modes.basis.total(successors.reshape(-1, successors.shape[2]), weights / unit)
 
-        gains = np.vstack([fit @ (reward + gamma * outlook(states).reshape(reward.shape)) for states, reward, fit in self.probes])
+        gains = np.vstack(
+            [fit @ (reward + gamma * outlook(states).reshape(reward.shape)) for states, reward, fit in self.probes]
+        )
         scale = np.abs(gains).max() or 1.0
         totals, gram = self.features.T @ (gains.T / scale).astype(np.float32), self.features.T @ self.features
         return scale * solve(cholesky(gram, PENALTY), totals).T

@@ -116,7 +116,9 @@ class Fitted(Estimator):
     def _tempered(self, function: Function, data: Transitions) -> Function:
         """``function`` with the softness and the temperatures that suit the recent states, and with the anchor's pull."""
         recent = data.rows(np.arange(len(data.reward))[-RECENT::8])
-        function = replace(function, pull=None, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask))
+        function = replace(
+            function, pull=None, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask)
+        )
         function = replace(function, softness=SOFTNESS * function.temperature(0.2))
         if self.anchor is None or self._habit is None:
             return function

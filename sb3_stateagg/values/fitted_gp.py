@@ -25,7 +25,6 @@ POINTS_PER_CELL = 16
 NOISY_PENALTY, NOISY_WIDTH = 4.0, 5.0
 MAX_CHANCE = 0.25
 TABULAR_VARIANCE = 1.0
-COPYING = 0.05  # up to this slack of an anchor without evidence
 
 
 @dataclass(eq=False, kw_only=True)
@@ -86,21 +85,22 @@ class FittedGP(Fitted):
             self._needed = distinct
             return Guide(distinct)
 
-        size, function = min(max(POINTS_PER_CELL * cells, 1024), self.seen), self.latest
-        sample = guidance.draw_by_need(points, *self._judged, self.chance, size, rng)
-        if self.anchor is not None and (habit := self._habit) is not None:
-            # Cells must also serve the demonstrations; and only those, while the policy copies them.
-            copying = not habit.evidence and self.anchor.slack(self.seen) < COPYING
-            sample = guidance.mix_in(sample, habit.x, habit.misfit, 1.0 if copying else 0.3, rng)
-            function = habit.mean if copying and isinstance(habit.mean, Expansion) else function
+        size, habit = min(max(POINTS_PER_CELL * cells, 1024), self.seen), self._habit if self.anchor else None
+        sample, functions = guidance.draw_by_need(points, *self._judged, self.chance, size, rng), [self.latest]
+        if self.anchor is not None and habit is not None and not habit.random and isinstance(habit.mean, Expansion):
+            # Cells must also serve the demonstrations; and only those, until the model has experience of its own.
+            slack = self.anchor.slack(self.seen)
+            sample = guidance.mix_in(sample, habit.x, habit.misfit, 1 - slack, rng)
+            functions = [habit.mean, *functions * (slack > 0.01)]
         if self.inheritance is not None and (share := self.inheritance.share(self.seen)):
             inherited = self.actions.taken(self.inheritance.rows.obs, self.inheritance.rows.action)
             sample = guidance.mix_in(sample, inherited, self.inheritance.weights, share, rng)
         self._needed = sample
-        if not self.learn_relevance or len(function.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
+        if not self.learn_relevance or len(self.latest.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
             return Guide(sample)
         with one_thread():
-            return Guide(sample, guidance.slopes_of(function, sample), guidance.haste(self.seen), guidance.wandering(data, points.shape[1]))
+            slopes = tuple(each for function in functions for each in guidance.slopes_of(function, sample))
+        return Guide(sample, slopes, guidance.haste(self.seen), guidance.wandering(data, points.shape[1]))
 
     def repartition(self, parents: np.ndarray) -> None:
         """Fit each function's old values with the new kernels, and refit."""
@@ -110,14 +110,19 @@ class FittedGP(Fitted):
             basis = Basis.apart(partition, self.length_scale)
         else:
             basis = Basis.of(partition, self.length_scale * (1 + NOISY_WIDTH * self.chance))
-        modes = Modes(basis, np.vstack([partition.sample[: partition.seen] if self._needed is None else self._needed, basis.points]))
+        modes = Modes(
+            basis, np.vstack([partition.sample[: partition.seen] if self._needed is None else self._needed, basis.points])
+        )
         weights = np.split(modes.express(acting.basis.combine(modes.x, np.vstack([acting.weights, latest.weights]))), 2)
         self.latest, self._needed = latest.rebased(partition, parents, basis, weights[1]), None
         self._design = Design(modes, self.actions, self.tabular)
         self.function = self._refitted(acting.rebased(partition, parents, basis, weights[0]))
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"latest_weights": self.latest.weights.copy(), "latest_offset": np.array(self.latest.offset)}
+        return super().state_dict() | {
+            "latest_weights": self.latest.weights.copy(),
+            "latest_offset": np.array(self.latest.offset),
+        }
 
     def _restore_from(self, state: State) -> None:
         super()._restore_from(state)

@@ -58,7 +58,7 @@ class Function(ABC):
         """What turns targets at ``x`` into a function on the same cells, whose scores fit them."""
 
     @abstractmethod
-    def pulled(self: F, towards: F, strength: float) -> F:
+    def pulled(self: F, towards: "Function", strength: float) -> F:
         """This function, with a pull of ``strength`` times the scores of ``towards``."""
 
     def base(self, x: np.ndarray) -> np.ndarray:
@@ -148,7 +148,8 @@ class Table(Function):
         cells = self.partition.locate(x)
         return lambda targets: replace(self, values=cell_means(targets, cells, np.zeros_like(self.values)), pull=None)
 
-    def pulled(self, towards: "Table", strength: float) -> "Table":
+    def pulled(self, towards: Function, strength: float) -> "Table":
+        assert isinstance(towards, Table)
         # An action that was never tried in a cell has no evidence for it at all.
         untried = (self.visits == 0) & (towards.values == 0)
         return replace(self, pull=strength * towards.values - untried * (2 * np.ptp(self.values)))
@@ -213,7 +214,8 @@ class Expansion(Function):
         modes, base = Modes(self.basis, x), np.zeros(len(self.basis))
         return lambda targets: replace(self, weights=np.vstack([base, modes.express(targets, 0.003)]), pull=None)
 
-    def pulled(self, towards: "Expansion", strength: float) -> "Expansion":
+    def pulled(self, towards: Function, strength: float) -> "Expansion":
+        assert isinstance(towards, Expansion)
         return replace(self, pull=strength * towards.weights[1:])
 
     def _read(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:

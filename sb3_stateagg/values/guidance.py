@@ -35,7 +35,9 @@ def draw_by_need(
 def mix_in(sample: np.ndarray, shown: np.ndarray, misfit: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
     """``sample`` with ``share`` of it replaced by the points ``shown``, mostly those of large ``misfit``."""
     need = misfit + 0.5 * misfit.mean() + 1e-30
-    return np.where(rng.random((len(sample), 1)) < share, shown[rng.choice(len(need), len(sample), p=need / need.sum())], sample)
+    return np.where(
+        rng.random((len(sample), 1)) < share, shown[rng.choice(len(need), len(sample), p=need / need.sum())], sample
+    )
 
 
 def few_distinct(points: np.ndarray, most: int) -> np.ndarray | None:

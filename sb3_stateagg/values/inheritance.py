@@ -31,7 +31,10 @@ class Inheritance:
             return None
         if isinstance(function, Table) and not actions.joint:
             cells, action = function.visits.nonzero()
-            x, weights = np.floor(partition.centres[cells]) if partition.coordinates.states else partition.centres[cells], function.visits[cells, action]
+            x, weights = (
+                np.floor(partition.centres[cells]) if partition.coordinates.states else partition.centres[cells],
+                function.visits[cells, action],
+            )
         else:
             states = np.vstack([partition.centres, partition.sample[: min(partition.seen, POINTS)]])[:, :size]
             x = np.vstack([states, states])

@@ -167,7 +167,9 @@ class TDTable(Estimator):
         assert isinstance(self.function, Table)
         self._step(block, rate, self.function.values, self.partition.locate(self.actions.points(block.next_obs)), None)
 
-    def _step(self, block: Transitions, rate: float, values: np.ndarray, next_cells: np.ndarray, smoother: tuple | None) -> None:
+    def _step(
+        self, block: Transitions, rate: float, values: np.ndarray, next_cells: np.ndarray, smoother: tuple | None
+    ) -> None:
         actions, n = self.actions, len(block.action)
         loss = td_steps(
             values,
@@ -235,7 +237,11 @@ class TDGP(TDTable):
         before, basis = self.function, Basis.even(self.partition, self.length_scale)
         assert isinstance(before, Expansion)
         self.values, weights = self.values[parents], np.zeros((len(before.weights), len(parents)))
-        function = replace(before.rebased(self.partition, parents, basis, weights), noise=self.noise, centre_noise=np.full(len(parents), self.noise))
+        function = replace(
+            before.rebased(self.partition, parents, basis, weights),
+            noise=self.noise,
+            centre_noise=np.full(len(parents), self.noise),
+        )
         weights[1:] = self.values.T @ function.precision
         self.function = function
 

@@ -33,7 +33,14 @@ class KernelSolver:
     """
 
     def __init__(
-        self, start: Expansion, design: Design, batch: Batch, gamma: float, noise: float, action_variance: float, trend: Trend | None
+        self,
+        start: Expansion,
+        design: Design,
+        batch: Batch,
+        gamma: float,
+        noise: float,
+        action_variance: float,
+        trend: Trend | None,
     ) -> None:
         data, actions = batch.data, design.actions
         self.start, self.design, self.action, self.gamma = start, design, data.action, gamma
@@ -90,4 +97,6 @@ class KernelSolver:
         if self.design.actions.joint:  # the one column of scores is the whole value
             weights = np.array([np.zeros(weights.shape[1]), weights.sum(axis=0)])
         centre_noise = self.start.noise / np.maximum(visits, 1e-6) + 1e-6  # a centre's value is the mean of its cell's targets
-        return replace(self.start, weights=weights, offset=self.offset, visits=visits[:, None].copy(), centre_noise=centre_noise)
+        return replace(
+            self.start, weights=weights, offset=self.offset, visits=visits[:, None].copy(), centre_noise=centre_noise
+        )

@@ -70,7 +70,15 @@ class Targets:
     """
 
     def __init__(
-        self, data: Transitions, successor: np.ndarray, task: Task, acting: Function, pull: np.ndarray | None, trace: float, stale_trace: float, smoothed: bool = False
+        self,
+        data: Transitions,
+        successor: np.ndarray,
+        task: Task,
+        acting: Function,
+        pull: np.ndarray | None,
+        trace: float,
+        stale_trace: float,
+        smoothed: bool = False,
     ) -> None:
         self.data, self.successor, self.task, self.softness = data, successor, task, acting.softness
         self.temperature, self.trace = acting.temperature(task.randomness * (smoothed or task.on_policy)), trace

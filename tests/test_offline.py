@@ -1,0 +1,146 @@
+"""Starting from a log, a teacher or a larger model."""
+
+import io
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import DQN
+
+from benchmarks import plants  # noqa: F401  (it registers its envs)
+from sb3_stateagg import ODAQ, GridQ, Log, PASASarsa, cli
+from tests.helpers import Contextual, accuracy, score
+
+PLANT = gym.make("Levitator-v0")
+lqr = PLANT.unwrapped.lqr
+
+
+def balance(obs):
+    return int(obs @ [0.1, 0.5, 6, 1.5] > 0)
+
+
+def fitted(log, **kwargs):
+    return ODAQ("MlpPolicy", None, seed=0, **kwargs).fit(log, progress_bar=False)
+
+
+@pytest.fixture(scope="module")
+def lqr_log():
+    return Log.record("Levitator-v0", lqr, 4000, seed=0)
+
+
+def test_a_deterministic_controller_is_copied_and_the_report_says_so(lqr_log, capsys):
+    model = ODAQ("MlpPolicy", None, max_cells=64, seed=0).fit(lqr_log)
+    np.testing.assert_allclose(model.predict(lqr_log.observations, deterministic=True)[0], lqr_log.actions, atol=0.06)
+    assert model.fit_report.evidence == 0 and model.fit_report.departure < 0.01
+    assert "different actions near 0% of its states" in capsys.readouterr().out
+    assert score(model, PLANT) > 0.97 * score(lqr, PLANT)
+
+
+def test_a_noisy_controller_is_beaten():
+    rng = np.random.default_rng(0)
+
+    def noisy(obs):
+        return balance(obs) if rng.random() < 0.5 else int(rng.integers(2))
+
+    model = fitted(Log.record("CartPole-v1", noisy, 6000, seed=0), max_cells=64)
+    assert model.fit_report.evidence > 0.9
+    assert score(model) > 1.5 * score(noisy)
+
+
+def test_random_actions_leave_the_policy_free():
+    assert score(fitted(Log.record("Pendulum-v1", None, 10_000, seed=0)), "Pendulum-v1", 20) > -250
+
+
+def test_a_table_shuns_what_the_log_never_tried():
+    states, actions = np.arange(600) % 2, np.arange(600) // 2 % 2  # action 2 never occurs, and all that do occur cost
+    log = Log.from_arrays(
+        observations=states,
+        actions=actions,
+        rewards=-1.0 - (actions != states),
+        terminations=np.ones(600, bool),
+        observation_space=spaces.Discrete(2),
+        action_space=spaces.Discrete(3),
+    )
+    model = fitted(log)
+    np.testing.assert_allclose(model.q_values([0, 1])[:, :2], [[-1, -2], [-2, -1]])
+    assert list(model.predict([0, 1], deterministic=True)[0]) == [0, 1]
+
+
+@pytest.mark.parametrize("start", ["fit", "imitate", "fixed_policy"])
+def test_learning_goes_on_near_the_controller_and_through_a_file(start, lqr_log):
+    if start == "fit":
+        model = fitted(lqr_log, max_cells=64)
+    elif start == "imitate":
+        model = ODAQ("MlpPolicy", PLANT, max_cells=64, seed=0).imitate(lqr, 3000)
+    else:
+        model = PASASarsa("MlpPolicy", PLANT, max_cells=64, fixed_policy=lqr, seed=0).learn(3000)
+    model.save(file := io.BytesIO())
+    loaded = type(model).load(file, "Levitator-v0")
+    x = lqr_log.observations[:300]
+    np.testing.assert_array_equal(loaded.predict(x, deterministic=True)[0], model.predict(x, deterministic=True)[0])
+    assert all(score(loaded.learn(2000), PLANT) > 0.9 * score(lqr, PLANT) for _ in range(3))
+
+
+def test_spaces_that_were_inferred_give_way_to_the_envs(lqr_log):
+    log = Log.from_arrays(
+        observations=lqr_log.observations, actions=lqr_log.actions, rewards=lqr_log.rewards, truncations=lqr_log.truncations
+    )
+    model = fitted(log, max_cells=32)
+    assert model.action_space != PLANT.action_space
+    with pytest.raises(ValueError, match="coordinates"):
+        model.set_env(gym.make("CartPole-v1"))
+    model.set_env(PLANT)
+    assert model.action_space == PLANT.action_space
+    assert score(model.learn(500), PLANT) > 0.9 * score(lqr, PLANT)
+
+
+def test_a_student_of_32_cells():
+    assert score(ODAQ("MlpPolicy", "CartPole-v1", max_cells=32, seed=0).imitate(balance, 5000)) >= 475
+
+
+def test_a_student_copies_an_sb3_model():
+    env = Contextual(action_space=spaces.Discrete(3), length=20)
+    teacher = DQN("MlpPolicy", env, buffer_size=1, seed=3)
+    x = np.random.default_rng(0).uniform(-1, 1, (500, 2))
+    student, labels = (
+        ODAQ("MlpPolicy", env, max_cells=48, seed=0).imitate(teacher, 3000),
+        teacher.predict(x, deterministic=True)[0],
+    )
+    assert np.bincount(labels).max() < 450
+    assert (student.predict(x, deterministic=True)[0] == labels).mean() > 0.93
+
+
+def test_shrink_makes_a_new_small_model_without_an_env():
+    ODAQ("MlpPolicy", Contextual(), seed=0).learn(3000).save(file := io.BytesIO())
+    model = ODAQ.load(file)
+    cells, small = model.n_cells, model.shrink(8)
+    assert small.n_cells <= 8 < cells == model.n_cells
+    assert accuracy(small, Contextual()) > 0.95
+
+
+def test_what_cannot_be_done_is_named(lqr_log):
+    with pytest.raises(AttributeError, match=r"fit\(log\)"):
+        ODAQ("MlpPolicy", None).predict([0])
+    with pytest.raises(ValueError, match="needs the estimator fitted_gp or fitted_table"):
+        GridQ("MlpPolicy", None).fit(lqr_log)
+    with pytest.raises(ValueError, match=r"log has \(3, 1\) coordinates"):
+        ODAQ("MlpPolicy", "CartPole-v1").fit(lqr_log)
+    with pytest.raises(ValueError, match="nothing to shrink"):
+        ODAQ("MlpPolicy", "CartPole-v1").shrink(8)
+    with pytest.raises(ValueError, match="teacher must be a callable"):
+        ODAQ("MlpPolicy", "CartPole-v1").imitate("pid", 10)
+
+
+def test_from_a_csv_file_to_a_header_by_commands(lqr_log, tmp_path, monkeypatch):
+    rows = np.c_[np.arange(4000) // 200, lqr_log.observations, lqr_log.actions, lqr_log.rewards]
+    np.savetxt(tmp_path / "plant.csv", rows, delimiter=";", header="Run;Gap;Speed;Current;Volts;Reward", comments="")
+    monkeypatch.chdir(tmp_path)
+    for line in (
+        "fit plant.csv --observations gap,speed current --actions volts --reward reward --episode run --max-cells 16",
+        "export plant.zip",
+    ):
+        monkeypatch.setattr("sys.argv", ["sb3-stateagg", *line.split()])
+        cli.main()
+    assert "speed" in (tmp_path / "policy.h").read_text(encoding="utf-8").lower()
+    assert score(ODAQ.load("plant.zip"), PLANT) > 0.9 * score(lqr, PLANT)
