@@ -202,7 +202,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         super().set_random_seed(self.seed)
 
         policy, rule = self.policy, self.policy.explorer.rule
-        if not isinstance(self.estimator, type) and "." not in (self.estimator or ""):
+        if not (isinstance(self.estimator, type) or "." in (self.estimator or "") or self.spaces_from_log):
             self.estimator = policy.estimator.name
         for name, default in (("initial_eps", rule.initial), ("final_eps", rule.final), ("fraction", None)):
             value = getattr(self, f"exploration_{name}")
@@ -236,7 +236,17 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         for name, (before, after) in kept.items():
             if not np.array_equal(before, after):
                 raise ValueError(f"The model was learned with {name}={before!r}, and load() cannot change that to {after!r}.")
+        self._reconfigured = asdict(saved.estimator) != asdict(self.policy.estimator)
+        self._follow_rule(saved.explorer.rule)
         self.partition_class = renamed.get("partition_class", self.partition_class)
+
+    def _follow_rule(self, before: Exploration) -> None:
+        """The exploration rule may have changed. Rates that were the old one's defaults become the new one's."""
+        rule = self.policy.explorer.rule
+        if self.exploration_initial_eps == before.initial:
+            self.exploration_initial_eps = rule.initial
+        if self.exploration_final_eps == before.final:
+            self.exploration_final_eps = rule.final
 
     def _teacher(self) -> Teacher | None:
         if self.fixed_policy is None:
@@ -366,15 +376,16 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
             policy = self._build_policy(
                 vars(self) | {"observation_space": env.observation_space, "action_space": env.action_space}
             )
-            transfer(self.policy, policy)
+            transfer(before_policy := self.policy, policy)
             self.policy, self.observation_space, self.action_space = policy, env.observation_space, env.action_space
+            self._follow_rule(before_policy.explorer.rule)
         before, self.n_envs = getattr(self, "n_envs", None), env.num_envs
         try:
             super().set_env(env, force_reset or before != env.num_envs)
         except ValueError:
             self.n_envs = before or 1
             raise
-        self.spaces_from_log = False
+        self.spaces_from_log, self.estimator = False, self.estimator or self.policy.estimator.name
         if self.seed is not None and self._unseeded_env:
             env.seed(self._lifetime_seed())
         self._unseeded_env = False
@@ -547,7 +558,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
                 model.policy.explorer.rewind()
         if env is not None:
             model.set_env(env, force_reset)
-        if "estimator_kwargs" in overrides:
+        if vars(model).pop("_reconfigured", False):
             model.policy.learner.reconfigure()
         return model
 

@@ -24,6 +24,7 @@ from sb3_stateagg.settings import build, component
 from sb3_stateagg.values import ESTIMATORS, Estimator, Fitted, Function, Memory, Task
 from sb3_stateagg.values.actions import NO_MASKS
 from sb3_stateagg.values.anchor import Anchor
+from sb3_stateagg.values.inheritance import Inheritance
 
 P = TypeVar("P", bound="AggregationPolicy")
 
@@ -200,6 +201,8 @@ class AggregationPolicy(BasePolicy):
         state = self._state()
         if self.memory and self._saves_memory:
             state |= {f"memory.{key}": array for key, array in self.memory.state_dict().items()}
+            if inheritance := getattr(self.estimator, "inheritance", None):
+                state |= {f"inheritance.{key}": array for key, array in inheritance.state_dict().items()}
         if self.anchor is not None:
             state |= {f"anchor.{key}": array for key, array in self.anchor.state_dict().items()}
         destination.update({prefix + key: th.from_numpy(array) for key, array in state.items()})
@@ -214,7 +217,11 @@ class AggregationPolicy(BasePolicy):
         try:
             arrays = {key: th.as_tensor(value).cpu().numpy() for key, value in state_dict.items()}
             given = migrate(arrays, getattr(self.estimator, "noise", 0.0))
-            own = {key for key in given if not (key.startswith(("memory.", "anchor.")) and self.memory is not None)}
+            own = {
+                key
+                for key in given
+                if not (key.startswith(("memory.", "inheritance.", "anchor.")) and self.memory is not None)
+            }
             missing, unexpected = sorted(set(present) - own), sorted(own - set(present))
             if strict and (missing or unexpected):
                 raise RuntimeError(
@@ -226,12 +233,17 @@ class AggregationPolicy(BasePolicy):
                 raise RuntimeError(
                     f"The saved model has {cells} cells, so max_cells cannot be {self.partition.max_cells}. Use shrink()."
                 )
+            moved = any(key.startswith(f"{self.partition.name}.") for key in given)
             with all_or_nothing(*components.values()):
                 for part, each in components.items():
-                    if any(key.startswith(f"{part}.") for key in given) or each is self.estimator:
+                    if any(key.startswith(f"{part}.") for key in given) or (each is self.estimator and moved):
                         each.load_state_dict(_part(present | given, part))
                 if memory := _part(given, part := "memory"):
                     self.remember(memory)
+                if (evidence := _part(given, part := "inheritance")) and isinstance(self.estimator, Fitted):
+                    self.estimator.inheritance = Inheritance.restored(
+                        evidence, len(self.observations.coordinates), self.task.actions
+                    )
                 if (anchor := _part(given, part := "anchor")) and isinstance(self.estimator, Fitted):
                     self.estimator.anchor = Anchor.restored(anchor, len(self.observations.coordinates), self.task.actions)
         except (ValueError, KeyError) as error:  # SB3's load() would mistake a ValueError for an old DQN file

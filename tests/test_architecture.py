@@ -28,7 +28,7 @@ LAYERS = [
     ["agent.offline", "plots"],
     ["base"],
     ["algorithms"],
-    ["zoo"],
+    ["zoo", "commands"],
     ["cli"],
     ["__main__", "__init__"],
 ]

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_stateagg import GridSarsa
+from sb3_stateagg import ODAQ, GridSarsa
 from tests.helpers import GREEDY, Contextual, TwoStates, each_algorithm, each_estimator, each_table
 
 
@@ -95,3 +95,8 @@ def test_sarsa_executes_the_action_of_its_target_even_across_calls():
     for _ in range(10):
         model.learn(7, reset_num_timesteps=False)
     assert env.actions[1:] == targets[:-1]
+
+
+def test_without_a_discount_values_stay_bounded_before_the_first_termination():
+    env = gym.wrappers.TransformReward(TwoStates(length=400, terminate=True), lambda reward: -1.0)
+    assert -2000 < ODAQ("MlpPolicy", env, gamma=1, seed=0).learn(300).q_values(0)[0] < 0

@@ -56,7 +56,7 @@ def test_the_ridge_is_the_posterior_mean_of_the_gaussian_process(levels, seed):
     basis, x, targets, weights = random_basis(rng), rng.normal(size=(90, 2)), rng.normal(size=90), rng.uniform(0.2, 2, 90)
     action, modes = actions.random(90, rng), Modes(basis, rng.normal(size=(30, 2)))
     design = Design(modes, actions, tabular=False)
-    design.clear((), 90, 90)
+    design.clear(90, 90)
     for part in (slice(40), slice(40, None)):
         design.extend(x[part], action[part], weights[part], None)
     base, scores = Ridge(design, 0.1, 2.0).solve(design.totals(np.arange(90), *actions.terms(action), targets)[:, None])

@@ -144,3 +144,28 @@ def test_from_a_csv_file_to_a_header_by_commands(lqr_log, tmp_path, monkeypatch)
         cli.main()
     assert "speed" in (tmp_path / "policy.h").read_text(encoding="utf-8").lower()
     assert score(ODAQ.load("plant.zip"), PLANT) > 0.9 * score(lqr, PLANT)
+
+
+def test_later_demonstrations_add_to_earlier_ones():
+    def log(centre):
+        x = np.random.default_rng(0).uniform(-1, 1, (1500, 2)) + np.array([centre, 0])
+        return Log.from_arrays(
+            observations=x, actions=1 * (x[:, 1] * centre > 0), rewards=np.zeros(1500), terminations=np.ones(1500, bool)
+        )
+
+    model = fitted(log(-3), max_cells=32).fit(log(3), progress_bar=False)
+    assert (model.predict(log(-3).observations, deterministic=True)[0] == log(-3).actions[:, 0]).mean() > 0.95
+    student = ODAQ("MlpPolicy", Contextual(), max_cells=16, seed=0)
+    for steps in (1000, 20):
+        student.imitate(lambda obs: int(obs[0] > 0), steps)
+    assert accuracy(student, Contextual()) > 0.95
+
+
+def test_a_log_of_state_numbers_meets_its_env():
+    recorded = Log.record("FrozenLake-v1", None, 1000, seed=0)
+    columns = {
+        name: getattr(recorded, name) for name in ("observations", "actions", "rewards", "next_observations", "terminations")
+    }
+    model = fitted(Log.from_arrays(**columns, truncations=recorded.truncations))
+    model.set_env("FrozenLake-v1")
+    assert (model.estimator, model.exploration_final_eps, len(model.learn(100).replay_buffer)) == ("fitted_table", 0.02, 1100)

@@ -299,3 +299,11 @@ def test_the_other_files_of_format_1_open():
     partition = sb3_stateagg.Partition.load(FIXTURES / "v1_partition.npz")
     assert partition.assign(expected["points"]).tolist() == expected["cells"]
     assert partition.fit(expected["points"]).n_adaptations == 2
+
+
+def test_inherited_evidence_fades_however_often_the_model_is_saved():
+    small().save(file := io.BytesIO(), exclude=["replay_buffer"])
+    for _ in range(4):
+        (model := ODAQ.load(file, "CartPole-v1").learn(300)).save(file := io.BytesIO())
+    estimator = model.policy.estimator
+    assert estimator.inheritance.since == 600 and estimator.inheritance.share(estimator.seen) < 0.02

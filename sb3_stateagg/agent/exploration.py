@@ -14,6 +14,7 @@ MAX_HOLD = 30
 ENOUGH_CLUES = 10
 SEARCHING = 0.35  # the greatest chance of starting a held random action
 HALF_LIFE = 20_000  # steps after which the default schedule is halfway from its initial rate to its final one
+LEAST_PATIENCE = 200
 HEAD_START = 0.9
 PATIENCE = 4  # an episode this many times longer than usual, where ending is the goal, is going in circles
 
@@ -207,8 +208,14 @@ class Explorer(Stateful):
             self.first_reward = float(rewards[0]) if self.first_reward == np.inf else self.first_reward
             self.rewards_differ = bool((rewards != self.first_reward).any())
 
-    def end_episode(self, env: int, terminated: bool) -> None:
-        """Note that an env starts again."""
+    def end_episode(self, env: int, terminated: bool, goal: bool = False) -> None:
+        """
+        Note that an env starts again.
+
+        :param goal: ending was the aim. With no memory to review, this is what sets the patience.
+        """
+        if goal and self.patience == np.inf:
+            self.patience = float(max(self._clocks[env, 1], LEAST_PATIENCE))
         self.terminations += terminated and int(self._clocks[env, 1] > 1)  # a single step cannot have been cut short
         self.clues += terminated
         self._clocks[env] = 0

@@ -11,7 +11,7 @@ from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Choice, Fitted, Memory, Transitions
-from sb3_stateagg.values.anchor import Anchor
+from sb3_stateagg.values.anchor import CAPACITY, Anchor
 from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.memory import RUN
 
@@ -84,6 +84,8 @@ def distil(large: AggregationPolicy, small: AggregationPolicy) -> None:
         raise ValueError("The model has learned nothing yet, so there is nothing to shrink.")
     small.normalization.load_state_dict(large.normalization.state_dict())
     _fit(small, data, large.function.best(data.obs), False, False)
+    if not estimator.memory:  # made-up transitions must fade as real ones come
+        _fitter(small, "shrink").remember(Memory(small.task.buffer_size))
 
 
 def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
@@ -116,7 +118,8 @@ class Student:
 
     def __init__(self, policy: AggregationPolicy, teacher: Teacher) -> None:
         self.policy, self.teacher, self.estimator = policy, teacher, _fitter(policy, "imitate")
-        self.anchor: Anchor | None = None
+        earlier = self.estimator.anchor
+        self.anchor = None if earlier is None or earlier.logged else earlier
 
     def __call__(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
         label, explorer, function = self.teacher(obs, x, masks, per_env), self.policy.explorer, self.policy.function
@@ -157,7 +160,11 @@ def _fit(policy: AggregationPolicy, data: Transitions, labels: np.ndarray, logge
         few.add(whole.transitions.rows(np.arange(len(whole)) // RUN % -(-len(whole) // PLACING_ROWS) == 0))
         policy.partition.gather(data.obs)
         estimator.seen += n
-        estimator.anchor = Anchor.to(data.obs, labels, logged, estimator.seen)
+        x = data.obs
+        if (earlier := estimator.anchor) is not None and earlier.logged == logged:
+            shown, stride = earlier.shown.transitions, -(-n // CAPACITY)
+            x, labels = np.r_[shown.obs, x[::stride]], np.r_[shown.action, labels[::stride]]
+        estimator.anchor = Anchor.to(x, labels, logged, estimator.seen)
 
         estimator.memory = few
         for _ in range(ADAPTATIONS):

@@ -145,6 +145,8 @@ class Rollout:
             terminated[i] = not step.infos[i].get("TimeLimit.truncated", False)
             if self.masked and not terminated[i]:
                 masks[i] = self._likely_mask(next_obs[i])
-            policy.explorer.end_episode(i, bool(terminated[i]))
+            forever = policy.explorer.first_reward / max(1 - policy.task.gamma, 1e-3)
+            goal = policy.memory is None and terminated[i] and block.reward[i] > forever
+            policy.explorer.end_episode(i, bool(terminated[i]), goal)
         follow = np.where(step.dones, 0, block.follow)
         return block._replace(next_obs=next_obs, terminated=terminated, next_mask=masks, follow=follow)

@@ -70,7 +70,9 @@ def read_minari(dataset: Any, action_space: spaces.Space | None) -> Rows:
         try:
             import minari
         except ImportError:
-            raise ImportError("Loading a dataset by its id needs Minari: pip install 'sb3-stateagg[minari]'") from None
+            raise ImportError(
+                "Loading a dataset by its id needs Minari: install sb3_stateagg with its extra, '.[minari]'"
+            ) from None
         dataset = minari.load_dataset(dataset)
     if not hasattr(dataset, "iterate_episodes"):
         raise ValueError(f"Expected a MinariDataset or its id, got {type(dataset).__name__}.")

@@ -101,18 +101,18 @@ class Design:
             self.n_coarse = min(size, max(COARSE, tabular * MAX_TABULAR_NUMBERS // (actions.n_columns * size)))
         else:
             self.n_coarse = min(size, COARSE, max(FACTORED_MODES // actions.width, MIN_COARSE))
-        self.edition: tuple | None = None
+        self.edition: tuple | None = None  # of the batches whose first rows it holds
 
-    def clear(self, edition: tuple, capacity: int, remembered: int) -> None:
+    def clear(self, capacity: int, remembered: int) -> None:
         """
-        Start again, for the batches of ``edition``.
+        Start again with no transitions.
 
         :param capacity: the most transitions
         :param remembered: how many there are now
         """
         actions, size = self.actions, len(self.modes.basis)
         groups, block = (actions.n_columns, self.n_coarse) if actions.listed else (1, actions.width * self.n_coarse)
-        self.edition, self._remembered = edition, remembered
+        self.edition, self._remembered = None, remembered
         self._features = np.empty((capacity * actions.n_points, size), np.float32)  # pages cost nothing until written
         self.weights, self.visits = np.zeros(0), np.zeros(size)  # per transition, and per cell
         self.gram, self.cross = np.zeros((size, size)), np.zeros((groups, size, block))

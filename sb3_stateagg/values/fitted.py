@@ -95,7 +95,7 @@ class Fitted(Estimator):
 
     def _refitted(self, function: Function) -> Function:
         if not len(self.memory):
-            return function
+            return self.anchor.hold(function, self.anchor.habit(function, None), self.seen) if self.anchor else function
         batch, successor = self._batch()
         solver, pull = self._solver(function, batch), None
         anchor = self.anchor = None if self.anchor is None or self.anchor.slack(self.seen) >= 1 else self.anchor

@@ -159,18 +159,18 @@ class FittedGP(Fitted):
         if design is None:
             points = actions.taken(data.obs, data.action)
             design = Design(Modes(basis, np.vstack([points[:: len(points) // 4096 + 1], basis.points])), actions, self.tabular)
-        self._design = None  # a design is written in place, so it is ours again only once it is complete
         if design.edition != batch.edition:
-            design.clear(batch.edition, self.task.buffer_size + len(data.action) - len(self.memory), len(self.memory))
+            design.clear(self.task.buffer_size + len(data.action) - len(self.memory), len(self.memory))
             useful = not (self.tabular or actions.joint or data.terminated.all()) and 1 < actions.width <= effects.MAX_WIDTH
             self._trend = effects.Trend(basis, actions, data) if useful else None
+        design.edition = None  # it is written in place, so an interruption must leave it stale
         rows = slice(len(design.weights), None)
         new, weights = data.rows(rows), batch.weights[rows]
         design.visits += np.bincount(self.partition.locate(actions.taken(new.obs, new.action)), weights, len(basis))
         if batch.ordered and not self.tabular:
             weights = weights * design.recency(np.arange(len(data.action))[rows] - (len(data.action) - len(self.memory)))
         design.extend(new.obs, new.action, weights, None if self._trend is None else self._trend.residuals(new))
-        self._design = design
+        self._design, design.edition = design, batch.edition
         return design
 
     def _conclude(self, before: Function, solver: Solver, batch: Batch, backup: Backup) -> Function:

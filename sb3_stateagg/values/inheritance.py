@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_stateagg.values.functions import Function, Table
+from sb3_stateagg._utils.state import State
+from sb3_stateagg.values.actions import ActionSet
+from sb3_stateagg.values.functions import Function, Table, shaped
 from sb3_stateagg.values.memory import Transitions
 
 HALVINGS = 3  # of the inherited weight, by the time that as many new transitions have come
@@ -43,6 +45,26 @@ class Inheritance:
             weights = np.tile(np.where(np.arange(len(states)) < partition.n_cells, len(states) / partition.n_cells, 1.0), 2)
             weights *= total / weights.sum()
         return cls(Transitions.last(x, action, function.value(x, action)), weights, seen)
+
+    def state_dict(self) -> State:
+        """For files."""
+        rows = self.rows
+        return {
+            "x": rows.obs.copy(),
+            "action": rows.action.copy(),
+            "value": rows.reward.copy(),
+            "weights": self.weights.copy(),
+            "since": np.array(self.since),
+        }
+
+    @classmethod
+    def restored(cls, state: State, n_coordinates: int, actions: ActionSet) -> "Inheritance":
+        """The inverse of :meth:`state_dict`, or ``ValueError``."""
+        n = len(state["action"])
+        if not actions.contains(state["action"]):
+            raise ValueError("its actions are not the model's")
+        rows = Transitions.last(shaped(state, "x", n, n_coordinates), state["action"], shaped(state, "value", n))
+        return cls(rows, shaped(state, "weights", n), int(state["since"]))
 
     def share(self, seen: int) -> float:
         """What is left of the weights. It falls in steps, so that a fit need not start afresh each time."""

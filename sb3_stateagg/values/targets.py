@@ -90,6 +90,7 @@ class Targets:
         self.followed = np.flatnonzero(task.fixed * (data.next_action.reshape(len(successor), -1)[:, 0] != NO_ACTION))
         # A value is a weighted mean of last rewards and of other rewards repeated for ever.
         ends = np.where(data.terminated, data.reward, data.reward / max(1 - task.gamma, 1e-12))
+        ends = np.append(ends, 0.0) if task.gamma > 0.999 else ends  # values then start far short of "for ever"
         self.low, self.high = float(ends.min()), float(ends.max())
 
     def __call__(self, base: np.ndarray, scores: np.ndarray) -> Backup:

@@ -22,10 +22,10 @@ RANGES: dict[type, dict[str, Range]] = {
     Estimator: {
         "one_minus_gamma": Range(1e-3, 0.05),
         "exploration_initial_eps": Range(0.2, 1.0, log=False),
-        "exploration_final_eps": Range(0.005, 0.2),
+        "exploration_final_eps": Range(0.005, 0.5),
     },
     Fitted: {f"{NESTED}.trace": Range(0.3, 0.95, log=False)},
-    FittedGP: {**_KERNEL, f"{NESTED}.action_variance": Range(3e-4, 0.1)},
+    FittedGP: {**_KERNEL, f"{NESTED}.action_variance": Range(1e-4, 0.1)},
     TDTable: {f"{NESTED}.step_decay": Range(0.0, 0.7, log=False)},
     TDGP: _KERNEL,
 }
