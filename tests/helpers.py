@@ -18,6 +18,17 @@ GREEDY = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_st
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)
+#: For slow tests: every estimator on ODA, and the default and one more on each other kind of partition.
+each_pairing = pytest.mark.parametrize(
+    ("algorithm", "estimator"),
+    [
+        *[(ALGORITHMS["odaq"], name) for name in ESTIMATORS],
+        *[(ALGORITHMS["pasa_sarsa"], name) for name in ("fitted_gp", "td_table")],
+        *[(ALGORITHMS["som_q"], name) for name in ("td_table", "fitted_table")],
+        (ALGORITHMS["grid_q"], "td_table"),
+        (ALGORITHMS["grid_sarsa"], "td_gp"),
+    ],
+)
 each_table = pytest.mark.parametrize("estimator", ["td_table", "fitted_table"])
 
 

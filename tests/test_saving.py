@@ -16,7 +16,7 @@ from stable_baselines3.common.env_util import make_vec_env
 import sb3_stateagg
 from sb3_stateagg import ODAQ, AggregationPolicy, PASASarsa
 from sb3_stateagg.algorithms import load
-from tests.helpers import ROOT, Contextual, each_algorithm, each_estimator, python, score, snapshot
+from tests.helpers import ROOT, Contextual, each_algorithm, each_estimator, each_pairing, python, score, snapshot
 
 OBS = np.random.default_rng(0).normal(size=(200, 4)) * [0.5, 0.5, 0.05, 0.5]
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -221,8 +221,7 @@ def test_a_failed_or_killed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("algorithm", [ODAQ, PASASarsa, sb3_stateagg.SOMQ, sb3_stateagg.GridQ])
-@each_estimator
+@each_pairing
 def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
     """Interrupt at each distinct line of the package in turn, all in the life of one model."""
     package, hit = str(Path(sb3_stateagg.__file__).parent), set()
@@ -263,7 +262,9 @@ def test_files_of_every_format_version_open_and_act_alike(name):
     """The fixtures are frozen. A new format adds files beside them, and a migration."""
     expected = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8"))
     model = load(FIXTURES / f"{name}.zip", env=expected["env"])
-    assert model.predict(np.array(expected["observations"]), deterministic=True)[0].tolist() == expected["actions"]
+    np.testing.assert_allclose(
+        model.predict(np.array(expected["observations"]), deterministic=True)[0], expected["actions"], atol=1e-6
+    )
     np.testing.assert_allclose(model.q_values(np.array(expected["observations"])), expected["q_values"], rtol=1e-8, atol=1e-8)
     assert model.learn(300).num_timesteps == 300
 

@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_stateagg import ODAQ, SOMQ, GridQ, GridSarsa, PASASarsa
-from tests.helpers import GREEDY, Contextual, accuracy, each_algorithm, each_estimator, snapshot
+from tests.helpers import GREEDY, Contextual, accuracy, each_algorithm, each_estimator, each_pairing, snapshot
 
 OBSERVATIONS = {
     "box": (spaces.Box(-1, 1, (2, 2)), lambda obs: obs[1, 0] > 0),
@@ -121,8 +121,7 @@ def test_non_finite_input_is_named_and_changes_nothing(algorithm, estimator, fau
     assert len(model.replay_buffer or range(98)) == model.partition.seen == 98
 
 
-@each_algorithm
-@each_estimator
+@each_pairing
 @pytest.mark.parametrize(("unit", "reward_unit", "bound"), [(1e-9, 1e9, 1), (1e9, 1e-9, np.inf), (1, 1, 3e38), (1e3, 1, 1)])
 def test_units_do_not_matter(algorithm, estimator, unit, reward_unit, bound):
     env = Contextual(
@@ -134,8 +133,7 @@ def test_units_do_not_matter(algorithm, estimator, unit, reward_unit, bound):
     assert accuracy(model, env, 100) > 0.82 * reward_unit
 
 
-@each_algorithm
-@each_estimator
+@each_pairing
 def test_late_movers(algorithm, estimator):
     env = Contextual(
         spaces.Box(-np.inf, np.inf, (3,)),

@@ -37,8 +37,8 @@ LunarLander-v3:
   exploration_initial_eps: 0.85
   exploration_final_eps: 0.45
   exploration_fraction: 1.0
-  partition_kwargs: {interval_growth: 0.8}
-  estimator_kwargs: {sweeps: 4, action_variance: 0.0001, stale_trace: 0.85}
+  partition_kwargs: {interval_growth: 0.45}
+  estimator_kwargs: {sweeps: 5, action_variance: 0.0001, stale_trace: 0.85, noise: 0.015, averaging: 0.04}
 
 Pendulum-v1:
   policy: MlpPolicy
