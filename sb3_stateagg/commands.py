@@ -42,7 +42,8 @@ def fit() -> None:
     for name in ("observations", "actions"):
         options[name] = [column for group in options[name] for column in group]
 
-    from sb3_stateagg import ODAQ, Log
+    from sb3_stateagg.algorithms import ODAQ
+    from sb3_stateagg.data import Log
 
     try:
         ODAQ("MlpPolicy", None, **settings).fit(Log.from_csv(source, **options)).save(output)

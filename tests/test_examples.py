@@ -33,7 +33,7 @@ def drawn(path):
         ("quickstart.py", r"Mean return: 500\s+Action 1 in cell"),
         ("compare_dqn.py 3000", r"ODAQ: return [1-5]\d\d .*\nDQN: return \d\d? "),
         ("wrapper_ppo.py 1000", r"Return \d+ on \d\d cells"),
-        ("continuous_actions.py", r"Mean return: -(1\d\d|2[0-4]\d)\n.*torque"),
+        ("continuous_actions.py", r"Mean return: -(1\d\d|2[0-4]\d)\n(?s:.*)gain of torque"),
         ("csv_to_c.py", r"high level: \[0\.[6-9]\d? +0\.[1-3]\d? *\]\nWrote tank.h"),
         ("action_masks.py", r"With masks: [78]\.\d\nWithout masks: -?\d"),
         ("export_c.py", r"Mean return 500 from 1\d{3} bytes"),

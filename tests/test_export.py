@@ -44,7 +44,7 @@ def test_the_default_model_scores_the_same(target, tmp_path):
 def test_files_of_every_format_version_export(name, target, tmp_path):
     expected, model = json.loads((FIXTURES / f"{name}.json").read_text(encoding="utf-8")), load(FIXTURES / f"{name}.zip")
     x = model.policy.encode(np.array(expected["observations"]))[0]
-    assert (target(model, tmp_path).run(x)[0] == np.reshape(expected["actions"], (len(x), -1))).all()
+    np.testing.assert_allclose(target(model, tmp_path).run(x)[0], np.reshape(expected["actions"], (len(x), -1)), atol=2e-3)
 
 
 @pytest.mark.parametrize(

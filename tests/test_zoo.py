@@ -22,12 +22,12 @@ def enjoyed(folder, flags):
 
 
 def test_train_continue_enjoy_record_and_plot(tmp_path):
-    zoo(tmp_path, "train --algo odaq --seed 0 --eval-freq 12500 --eval-episodes 2")
+    zoo(tmp_path, "train --algo odaq --seed 0 --eval-freq 6250 --eval-episodes 2")
     first = "logs/odaq/CartPole-v1_1/CartPole-v1.zip"
     assert enjoyed(tmp_path, "--algo odaq --load-best") == 500
 
     zoo(tmp_path, f"train --algo odaq --seed 1 -n 1000 --eval-freq 500 --eval-episodes 2 -i {first}")
-    assert ODAQ.load(tmp_path / "logs/odaq/CartPole-v1_2/CartPole-v1.zip").partition.seen == 26_000
+    assert ODAQ.load(tmp_path / "logs/odaq/CartPole-v1_2/CartPole-v1.zip").partition.seen == 13_500
     assert score(ODAQ.load(tmp_path / first)) == enjoyed(tmp_path, "--algo odaq --exp-id 2") == 500
 
     zoo(tmp_path, "record_video --algo odaq -f logs -n 10 -o videos")

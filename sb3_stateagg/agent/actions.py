@@ -86,7 +86,7 @@ class ActionCodec:
         if math.prod(self.counts) > MAX_ACTIONS:
             raise ValueError(
                 f"A list of the actions of {self.space} has {Decimal(math.prod(self.counts)):.4g} entries; the limit is "
-                f"{MAX_ACTIONS:,}. Only fitted_gp with factored_actions needs no list, and q_values() takes single actions."
+                f"{MAX_ACTIONS:,}. fitted_gp with factored_actions needs no list, and q_values() takes particular actions."
             )
         return np.array(list(itertools.product(*map(range, self.counts))))
 

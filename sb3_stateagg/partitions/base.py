@@ -304,6 +304,8 @@ class Partition(Settings, Stateful, ABC):
         taming, drifts = Taming.of(observed, self.coordinates.whole), drifting(observed, times)
         if guide is not None and guide.ignored is not None:
             drifts = drifts | guide.ignored
+        if guide is not None and guide.sets_tails:
+            taming = taming.eased(Taming.of(sample, self.coordinates.whole))
         self.known = np.where(drifts, [[-np.inf], [np.inf]], taming.support)
         if self._tames:
             self.taming = taming

@@ -29,6 +29,8 @@ class Guide(NamedTuple):
     haste: float = 1.0
     #: Which coordinates should not count in distances.
     ignored: np.ndarray | None = None
+    #: Judge long tails by ``sample``. A log of a good controller sits at its set point, and every transient looks like one.
+    sets_tails: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,11 @@ class Taming:
             if len(values) > 20 and high[j] - low[j] > HEAVY_TAIL * (third - first):
                 middle[j], knee[j] = median, 2 * min(third - median, median - first)
         return cls(np.array([2 * low - high, 2 * high - low, middle, knee]))
+
+    def eased(self, other: "Taming") -> "Taming":
+        """With the knees of ``other`` where those bend less."""
+        ours, theirs = self.table[3], other.table[3]
+        return Taming(np.vstack([self.table[:3], np.maximum(ours, theirs) * (ours > 0) * (theirs > 0)]))
 
     @property
     def support(self) -> np.ndarray:

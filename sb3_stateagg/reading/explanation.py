@@ -9,7 +9,7 @@ from sb3_stateagg.reading.text import WIDTH, action_text, brief, columns, counte
 from sb3_stateagg.reading.view import View, action_values
 
 MAX_ROWS = 12  # of actions in print
-MAX_NUMBERS = 8  # of a vector in print
+MAX_NUMBERS = 6  # of a vector in print
 MAX_GAIN_COLUMNS = 3  # more actuators get a line each
 STEP = 1e-5  # of the differences behind gains, in deviations of the coordinate
 

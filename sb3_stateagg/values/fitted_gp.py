@@ -100,7 +100,7 @@ class FittedGP(Fitted):
             return Guide(sample)
         with one_thread():
             slopes = tuple(each for function in functions for each in guidance.slopes_of(function, sample))
-        return Guide(sample, slopes, guidance.haste(self.seen), guidance.wandering(data, points.shape[1]))
+        return Guide(sample, slopes, guidance.haste(self.seen), guidance.wandering(data, points.shape[1]), habit is not None)
 
     def repartition(self, parents: np.ndarray) -> None:
         """Fit each function's old values with the new kernels, and refit."""

@@ -8,7 +8,7 @@ from sb3_stateagg.values.memory import Transitions
 
 FAR = 10.0  # a reward this many ranges beyond the ordinary ones needs confirming
 RECURRENCES = 8  # so many alike are part of the task, wherever they come
-NEAR = 0.01  # fewer must have one alike within this share of the remembered states
+NEAR = 0.01  # the same place: within this share of the remembered states
 MIN_PEERS = 5
 
 
@@ -35,7 +35,7 @@ def without_glitches(data: Transitions, partition: Partition) -> np.ndarray:
     middle = bulks[0][0]
     sizes = reward[suspects] - middle
     confirmed = _recurring(sizes, suspects, data, partition)
-    scale = max(scale, np.abs(sizes[confirmed]).max(initial=0.0)) or np.abs(sizes).min()
+    scale = scale or np.abs(sizes[confirmed]).max(initial=0.0) or np.abs(sizes).min()
     cleaned = reward.copy()
     for i in suspects[~confirmed & (np.abs(sizes) > FAR * scale)]:
         cleaned[i] = np.clip(reward[i], *bulks[-1 if data.terminated[i] else 0])
@@ -49,7 +49,7 @@ def _bulk(rewards: np.ndarray) -> tuple[float, float]:
 
 
 def _recurring(sizes: np.ndarray, suspects: np.ndarray, data: Transitions, partition: Partition) -> np.ndarray:
-    """Which suspects have others of their sign and rough size: many anywhere, or one in the same place."""
+    """Which suspects have others of their sign and rough size: many anywhere, or in the same place two, or an equal one."""
     ratios = sizes[:, None] / np.where(sizes == 0, np.inf, sizes)
     alike = (ratios > 1 / FAR) & (ratios < FAR) & ~np.eye(len(sizes), dtype=bool)
     confirmed, size = alike.sum(axis=1) >= RECURRENCES - 1, data.obs.shape[1]
@@ -60,5 +60,7 @@ def _recurring(sizes: np.ndarray, suspects: np.ndarray, data: Transitions, parti
                 np.square((points - states[suspects[k]]) * scale).sum(axis=1)
                 for points in (states[suspects[alike[k]]], states[:: len(states) // 2048 + 1])
             )
-            confirmed[k] |= (everyone < others.min()).mean() <= NEAR / len(others)
+            near = (everyone < others[:, None]).mean(axis=1)
+            equal = np.abs(ratios[k, alike[k]] - 1) < 0.02
+            confirmed[k] |= (near <= 3 * NEAR).sum() >= 2 or (equal & (near <= NEAR)).any()
     return confirmed
