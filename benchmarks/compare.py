@@ -71,6 +71,7 @@ def sampled(args, tasks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--suite", choices=["classic", "pendulum", "unseen"], default="classic")
+    parser.add_argument("--only", default="", help="run only the tasks whose name holds this")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--baseline-seeds", type=int, default=3)
     parser.add_argument("--sbx", type=int, nargs="?", const=3, default=0, metavar="SEEDS", help="add SBX (pip install sbx-rl)")
@@ -81,6 +82,7 @@ def main():
     args = parser.parse_args()
 
     tasks = {"classic": CLASSIC, "pendulum": ["Pendulum-v1"], "unseen": list(TASKS)}[args.suite]
+    tasks = [task for task in tasks if args.only in task]
     if args.sample:
         return sampled(args, tasks)
     baseline = Memory(str(Path(__file__).parent / ".cache") if args.reuse else None, verbose=0).cache(trial.run)

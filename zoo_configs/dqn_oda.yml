@@ -1,4 +1,4 @@
-# DQN behind an adapting ODA partition. The CartPole result is in docs/benchmarks.md.
+# DQN behind an adapting ODA partition.
 default: &default
   policy: MlpPolicy
   n_timesteps: 120000

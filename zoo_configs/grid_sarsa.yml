@@ -1,4 +1,3 @@
-# Results are in docs/benchmarks.md.
 default:
   policy: MlpPolicy
   exploration_fraction: 0.8

@@ -1,4 +1,3 @@
-# Results are in docs/benchmarks.md.
 default:
   policy: MlpPolicy
   n_timesteps: 100000

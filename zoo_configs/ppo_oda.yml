@@ -1,4 +1,4 @@
-# PPO behind an adapting ODA partition. The CartPole result is in docs/benchmarks.md.
+# PPO behind an adapting ODA partition.
 default: &default
   policy: MlpPolicy
   n_timesteps: 150000
