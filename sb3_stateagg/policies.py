@@ -147,7 +147,7 @@ class AggregationPolicy(BasePolicy):
 
     def _review(self) -> None:
         if self.memory:
-            self.explorer.review(self.memory.transitions, self.task.gamma)
+            self.explorer.review(self.memory.transitions, self.task)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if th.jit.is_tracing() or th.compiler.is_compiling():  # a trace would record one action as a constant

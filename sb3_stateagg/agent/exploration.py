@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg._utils.state import Stateful
-from sb3_stateagg.values import ActionSet, Choice, Function, Transitions
+from sb3_stateagg.values import ActionSet, Choice, Function, Task, Transitions
 
 MAX_HOLD = 30
 ENOUGH_CLUES = 10
@@ -71,6 +71,11 @@ class Boltzmann(Exploration):
 
 
 EXPLORATIONS: dict[str, type[Exploration]] = {cls.name: cls for cls in (Boltzmann, Exploration)}
+
+
+def ending_is_goal(last_reward: float, usual_reward: float, task: Task) -> bool:
+    """Whether ending an episode pays more than going on for ever."""
+    return bool(last_reward > usual_reward * task.horizon)
 
 
 @kernel()
@@ -220,10 +225,10 @@ class Explorer(Stateful):
         self.clues += terminated
         self._clocks[env] = 0
 
-    def review(self, data: Transitions, gamma: float) -> None:
+    def review(self, data: Transitions, task: Task) -> None:
         """Learn from a memory how informative the rewards are, and how long an episode should take."""
         last, others = data.reward[data.terminated], data.reward[~data.terminated]
-        goal = len(last) and len(others) and np.median(last) > np.median(others) / max(1 - gamma, 1e-3)
+        goal = len(last) and len(others) and ending_is_goal(np.median(last), np.median(others), task)
         self.patience = PATIENCE * len(data.reward) / len(last) if goal else np.inf
         if self.clues < ENOUGH_CLUES and len(others) > 2 * self.actions.width and np.ptp(others):
             rows = np.flatnonzero(~data.terminated)[-20_000:]

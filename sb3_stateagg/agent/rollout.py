@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 
+from sb3_stateagg.agent.exploration import ending_is_goal
 from sb3_stateagg.partitions.coordinates import MAX_MAGNITUDE
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Choice, Transitions
@@ -145,8 +146,8 @@ class Rollout:
             terminated[i] = not step.infos[i].get("TimeLimit.truncated", False)
             if self.masked and not terminated[i]:
                 masks[i] = self._likely_mask(next_obs[i])
-            forever = policy.explorer.first_reward / max(1 - policy.task.gamma, 1e-3)
-            goal = policy.memory is None and terminated[i] and block.reward[i] > forever
+            judged = policy.memory is None and terminated[i]
+            goal = judged and ending_is_goal(block.reward[i], policy.explorer.first_reward, policy.task)
             policy.explorer.end_episode(i, bool(terminated[i]), goal)
         follow = np.where(step.dones, 0, block.follow)
         return block._replace(next_obs=next_obs, terminated=terminated, next_mask=masks, follow=follow)

@@ -35,6 +35,11 @@ class Task:
     epsilon: float = 0.0
     randomness: float = 0.0
 
+    @property
+    def horizon(self) -> float:
+        """What a reward of 1 at every step is worth, capped so that it stays finite without discounting."""
+        return 1 / max(1 - self.gamma, 1e-3)
+
 
 @dataclass(eq=False, kw_only=True)
 class Estimator(Settings, Stateful, ABC):

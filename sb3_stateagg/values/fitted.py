@@ -211,5 +211,5 @@ class FittedTable(Fitted):
         if data.terminated.any():
             return TableSolver(function, batch, 0.0, 0.0)
         # Where nothing terminates, 0 is no special value: an offset of the rewards must change no action.
-        rewards, horizon = batch.data.reward[-len(data.reward) :], 1 / max(1 - self.task.gamma, 1e-3)
+        rewards, horizon = batch.data.reward[-len(data.reward) :], self.task.horizon
         return TableSolver(function, batch, horizon * rewards.max(), horizon * rewards.mean())

@@ -145,7 +145,7 @@ class FittedGP(Fitted):
     def _solver(self, function: Function, batch: Batch) -> Solver:
         start, data = self.latest, batch.data
         if not self.n_updates and not data.terminated.any():  # so that an offset of the rewards changes no action
-            start = replace(start, offset=data.reward.mean() / max(1 - self.task.gamma, 1e-3))
+            start = replace(start, offset=data.reward.mean() * self.task.horizon)
         design = self._indexed(batch)
         if self.tabular:
             return KernelSolver(start, design, batch, self.task.gamma, self.noise, TABULAR_VARIANCE, None)

@@ -156,7 +156,7 @@ class TDTable(Estimator):
 
     def update(self, block: Transitions, learning_rate: float) -> None:
         if not self.n_updates:
-            forever = block.reward[0] / max(1 - self.task.gamma, 1e-3)
+            forever = block.reward[0] * self.task.horizon
             self.function = replace(self.function, offset=forever if self.initial_value is None else self.initial_value)
         if self.function.offset and self.initial_value is None and block.terminated[first := int(block.terminated.argmax())]:
             self._learn(block.rows(slice(first)), learning_rate)
