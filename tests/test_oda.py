@@ -8,17 +8,17 @@ from scipy.cluster.vq import kmeans2
 from scipy.spatial.distance import cdist
 
 from sb3_stateagg.partitions import ODAPartition
-from sb3_stateagg.partitions.divergences import DIVERGENCES, anneal_steps, gibbs, kohonen_steps, merge_close
+from sb3_stateagg.partitions.divergences import DIVERGENCES, anneal_steps, gibbs, kohonen_steps, linear_map, merge_close
 from tests import naive
 
 each_divergence = pytest.mark.parametrize("name", ["squared_euclidean", "kl", "itakura_saito"])
 
 
 @each_divergence
-@given(seed=st.integers(0, 999), temperature=st.floats(0.05, 5))
-def test_online_rule_is_eq_6_and_7(name, seed, temperature):
+@given(seed=st.integers(0, 999), temperature=st.floats(0.05, 5), size=st.sampled_from([3, 9]), cells=st.sampled_from([5, 20]))
+def test_online_rule_is_eq_6_and_7(name, seed, temperature, size, cells):
     rng = np.random.default_rng(seed)
-    points, mu, rho = rng.uniform(0.5, 3, (40, 3)), rng.uniform(0.5, 3, (5, 3)), rng.dirichlet(np.ones(5) * 3)
+    points, mu, rho = rng.uniform(0.5, 3, (40, size)), rng.uniform(0.5, 3, (cells, size)), rng.dirichlet(np.ones(cells) * 3)
     steps, codebook, mass = 1 / np.arange(10.0, 50), mu.T.copy(), rho.copy()
     anneal_steps(points, steps, codebook, mass, temperature, DIVERGENCES[name])
     expected_mu, expected_rho = naive.oda_steps(name, points, steps, mu, rho, temperature)
@@ -37,6 +37,17 @@ def test_cells_and_associations_follow_the_divergence(name):
     shares = np.empty_like(d)
     gibbs(x, partition.codebook, partition.code, 2.0, shares)
     np.testing.assert_allclose(shares, np.exp(-d / 2) / np.exp(-d / 2).sum(axis=1, keepdims=True), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [3, 4, 11])
+def test_linear_map_is_the_product_and_ignores_the_size_of_the_batch(size):
+    rng = np.random.default_rng(0)
+    x, matrix, batch, single = rng.normal(size=(20, size)), rng.normal(size=(size, size)), *np.zeros((2, 20, size))
+    linear_map(x, matrix, batch)
+    for i in range(len(x)):
+        linear_map(x[i : i + 1], matrix, single[i : i + 1])
+    np.testing.assert_allclose(batch, x @ matrix, atol=1e-12)
+    np.testing.assert_array_equal(batch, single)
 
 
 @pytest.mark.parametrize("given_matrix", [True, False])

@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions.base import Partition
-from sb3_stateagg.partitions.divergences import DIVERGENCES, ITAKURA_SAITO, SQUARED_EUCLIDEAN, nearest
+from sb3_stateagg.partitions.divergences import DIVERGENCES, ITAKURA_SAITO, SQUARED_EUCLIDEAN, linear_map, nearest
 from sb3_stateagg.partitions.scaling import Guide
 from sb3_stateagg.settings import setting
 
@@ -73,8 +73,10 @@ class Codebook(Partition):
 
     def _encode(self, x: np.ndarray) -> np.ndarray:
         """From the user's units to those in which the divergence is measured."""
-        if self.whitening.size:  # not BLAS, whose rounding depends on the size of the batch
-            return np.einsum("ij,jk->ik", self.taming(x) - self.shift, self.whitening, order="C")
+        if self.whitening.size:
+            z = np.zeros(x.shape)
+            linear_map(np.ascontiguousarray(self.taming(x) - self.shift), np.ascontiguousarray(self.whitening), z)
+            return z
         return (self.taming(x) - self.origin) * self.factors
 
     def _decode(self, z: np.ndarray) -> np.ndarray:

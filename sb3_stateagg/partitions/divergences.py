@@ -37,7 +37,14 @@ def _divergences(z: np.ndarray, i: int, codebook: np.ndarray, code: int, out: np
     """``out[k]`` = divergence from ``z[i]`` to codevector k."""
     for k in range(len(out)):
         out[k] = 0.0
-    for j in range(len(codebook)):
+    # Four coordinates in a pass save loads and stores. The order of the sum stays the same.
+    grouped = len(codebook) // 4 * 4 if code == SQUARED_EUCLIDEAN else 0
+    for j in range(0, grouped, 4):
+        a, b, c, d = z[i, j], z[i, j + 1], z[i, j + 2], z[i, j + 3]
+        for k in range(len(out)):
+            total = out[k] + (a - codebook[j, k]) ** 2 + (b - codebook[j + 1, k]) ** 2
+            out[k] = total + (c - codebook[j + 2, k]) ** 2 + (d - codebook[j + 3, k]) ** 2
+    for j in range(grouped, len(codebook)):
         value = z[i, j]
         if code == SQUARED_EUCLIDEAN:
             for k in range(len(out)):
@@ -57,6 +64,21 @@ def _argmin(values: np.ndarray) -> int:
         if values[k] < least:
             best, least = k, values[k]
     return best
+
+
+@kernel()
+def linear_map(x: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+    """Add ``x @ matrix`` to ``out``. Unlike BLAS's, a row's rounding does not depend on the size of the batch."""
+    grouped = len(matrix) // 4 * 4
+    for i in range(len(x)):
+        for j in range(0, grouped, 4):
+            a, b, c, d = x[i, j], x[i, j + 1], x[i, j + 2], x[i, j + 3]
+            for k in range(out.shape[1]):
+                out[i, k] = out[i, k] + a * matrix[j, k] + b * matrix[j + 1, k] + c * matrix[j + 2, k] + d * matrix[j + 3, k]
+        for j in range(grouped, len(matrix)):
+            a = x[i, j]
+            for k in range(out.shape[1]):
+                out[i, k] += a * matrix[j, k]
 
 
 @kernel()
@@ -107,7 +129,7 @@ def anneal_steps(
 ) -> None:
     """Eq. 6-7, once for each row of ``z``, in place."""
     row = np.empty(len(mass))
-    near = np.empty(len(mass), np.int64)
+    near, pull = np.empty(len(mass), np.int64), np.empty(len(mass))
     for i in range(len(z)):
         _divergences(z, i, codebook, code, row)
         least = row[_argmin(row)]
@@ -121,12 +143,19 @@ def anneal_steps(
             total += row[k]
         for k in range(len(mass)):
             mass[k] *= 1.0 - steps[i]
+            pull[k] = 0.0
         for k in near[:count]:
             gain = steps[i] * row[k] / total
             mass[k] += gain  # eq. 6, rho
-            pull = gain / mass[k]
-            for j in range(len(codebook)):
-                codebook[j, k] += pull * (z[i, j] - codebook[j, k])  # eq. 6, sigma, divided by rho
+            pull[k] = gain / mass[k]
+        for j in range(len(codebook)):  # eq. 6, sigma, divided by rho
+            value = z[i, j]
+            if 8 * count > len(mass):  # moving all of them vectorises, and is then faster
+                for k in range(len(mass)):
+                    codebook[j, k] += pull[k] * (value - codebook[j, k])
+            else:
+                for k in near[:count]:
+                    codebook[j, k] += pull[k] * (value - codebook[j, k])
 
 
 @kernel(allocates=True)

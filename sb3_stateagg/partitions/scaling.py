@@ -77,7 +77,7 @@ class Taming:
         return np.array([low + (high - low) / 6, high - (high - low) / 6])
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self._bend(x.clip(self.table[0], self.table[1]), np.arcsinh)
+        return self._bend(self._fenced(x), np.arcsinh)
 
     def undo(self, tamed: np.ndarray) -> np.ndarray:
         """Back to the user's units."""
@@ -85,8 +85,14 @@ class Taming:
 
     def slope(self, x: np.ndarray) -> np.ndarray:
         """The derivative in each coordinate, as if there were no fences."""
-        low, high, middle, knee = self.table
-        return 1 / np.hypot(1, (x.clip(low, high) - middle) / np.where(knee > 0, knee, np.inf))
+        _, _, middle, knee = self.table
+        slopes, bent = np.ones(x.shape), knee > 0
+        slopes[..., bent] = 1 / np.hypot(1, (self._fenced(x)[..., bent] - middle[bent]) / knee[bent])
+        return slopes
+
+    def _fenced(self, x: np.ndarray) -> np.ndarray:
+        fenced = np.maximum(x, self.table[0])  # faster than clip()
+        return np.minimum(fenced, self.table[1], out=fenced)
 
     def _bend(self, x: np.ndarray, function: np.ufunc) -> np.ndarray:
         _, _, middle, knee = self.table
@@ -103,8 +109,8 @@ def drifting(sample: np.ndarray, times: np.ndarray) -> np.ndarray:
     """
     found = np.zeros(sample.shape[1], bool)
     if len(sample) >= 50 and np.ptp(times):
-        blocks = np.array_split(sample[np.argsort(times)], 10)
-        low, high = np.transpose([np.quantile(block, [0.1, 0.9], axis=0, method="nearest") for block in blocks], (1, 0, 2))
+        blocks = [np.sort(block, axis=0) for block in np.array_split(sample[np.argsort(times)], 10)]  # faster than quantile()
+        low, high = (np.array([block[round(share * (len(block) - 1))] for block in blocks]) for share in (0.1, 0.9))
         for rising, level in ((low[1:] > high[:-1], low[1:] >= high[:-1]), (high[1:] < low[:-1], high[1:] <= low[:-1])):
             found |= level.all(axis=0) & (rising.sum(axis=0) + (low < high).sum(axis=0) >= 8)
     return found if (np.ptp(sample, axis=0)[~found] > 0).any() else np.zeros_like(found)
