@@ -68,6 +68,18 @@ def test_online_step_is_the_papers(subtract, joint, rule):
     np.testing.assert_allclose(cell_values(ours), values, atol=1e-9)
 
 
+@pytest.mark.parametrize("joint", [False, True])
+def test_a_fitted_table_counts_what_it_remembers_as_cells_change_and_rows_are_forgotten(joint):
+    learner = make_learner(estimator="fitted_table", joint=joint, buffer_size=500)
+    ours, actions = learner.estimator, learner.actions
+    for seed in range(20):
+        learner.update(random_block(70, seed))
+        ours.refit()
+        data, visits = ours.memory.transitions, np.zeros_like(ours.function.visits)
+        np.add.at(visits, (learner.partition.assign(actions.taken(data.obs, data.action)), actions.column(data.action)), 1)
+        np.testing.assert_array_equal(ours.function.visits, visits)
+
+
 def test_td_gp_is_eq_11_and_12_and_factorises_once_per_partition(monkeypatch):
     calls, inverse = [], functions.inverse
     monkeypatch.setattr(functions, "inverse", lambda matrix: calls.append(1) or inverse(matrix))

@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
+from sb3_stateagg.partitions import Partition
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.anchor import Anchor, Habit
 from sb3_stateagg.values.base import Estimator
@@ -172,12 +173,16 @@ class Fitted(Estimator):
 
 
 class TableSolver:
-    """The mean target of each cell and action. An action that was never tried there has the value ``untried``."""
+    """
+    The mean target of each cell and action. An action that was never tried there has the value ``untried``.
 
-    def __init__(self, table: Table, batch: Batch, untried: float, start: float) -> None:
+    :param cells: of the points of the batch's states
+    """
+
+    def __init__(self, table: Table, batch: Batch, cells: np.ndarray, untried: float, start: float) -> None:
         data, actions = batch.data, table.actions
         self.table, self.weights = table, batch.weights
-        self.cells = table.partition.locate(actions.points(np.vstack([data.obs, batch.loose])))
+        self.cells = np.r_[cells, table.partition.locate(actions.points(batch.loose))]
         self.entries = self.cells[np.arange(len(data.action)) * actions.n_points + data.action // actions.n_columns]
         self.entries = self.entries * actions.n_columns + actions.column(data.action)  # into values.flat
         self.visits = np.bincount(self.entries, self.weights, table.values.size).reshape(table.values.shape)
@@ -205,11 +210,25 @@ class FittedTable(Fitted):
 
     name: ClassVar[str] = "fitted_table"
 
+    def _start(self) -> None:
+        self._located: tuple[Partition | None, tuple, np.ndarray] = None, (), np.zeros(0, np.int64)
+        super()._start()
+
+    def _cells(self, partition: Partition, batch: Batch) -> np.ndarray:
+        """The cells of the batch's points. While the partition and the edition last, only new rows are located."""
+        earlier, edition, known = self._located
+        if earlier is not partition or edition != batch.edition:
+            known = known[:0]
+        new = batch.data.obs[len(known) // self.actions.n_points :]
+        cells = np.r_[known, partition.locate(self.actions.points(new))]
+        self._located = partition, batch.edition, cells
+        return cells
+
     def _solver(self, function: Function, batch: Batch) -> Solver:
         assert isinstance(function, Table)
-        data = self.memory.transitions
+        data, cells = self.memory.transitions, self._cells(function.partition, batch)
         if data.terminated.any():
-            return TableSolver(function, batch, 0.0, 0.0)
+            return TableSolver(function, batch, cells, 0.0, 0.0)
         # Where nothing terminates, 0 is no special value: an offset of the rewards must change no action.
         rewards, horizon = batch.data.reward[-len(data.reward) :], self.task.horizon
-        return TableSolver(function, batch, horizon * rewards.max(), horizon * rewards.mean())
+        return TableSolver(function, batch, cells, horizon * rewards.max(), horizon * rewards.mean())
