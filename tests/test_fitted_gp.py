@@ -9,8 +9,8 @@ from sb3_stateagg import ODAQ, ODAPartition
 from sb3_stateagg.partitions.scaling import Taming, learn_stretch
 from sb3_stateagg.values import ActionSet
 from sb3_stateagg.values.actions import NO_MASKS, RATES
-from sb3_stateagg.values.basis import Basis
-from sb3_stateagg.values.design import JITTER, Design, Modes, Ridge
+from sb3_stateagg.values.basis import MANY_COORDINATES, MANY_ROWS, Basis
+from sb3_stateagg.values.design import JITTER, MIN_MODE_POINTS, Design, Modes, Ridge
 from tests import naive
 from tests.helpers import Contextual
 
@@ -47,6 +47,23 @@ def test_kernels_their_gradients_and_their_prior(seed):
     squares, centres = 1 / basis.sharpness, basis.centres.T
     np.testing.assert_allclose(basis.covariance(0), naive.paciorek(centres, centres, squares, squares), atol=1e-9)
     assert np.linalg.eigvalsh(basis.covariance(0)).min() > -1e-9
+
+
+def test_a_large_batch_of_wide_states_has_the_values_of_single_ones():
+    rng, size = np.random.default_rng(0), MANY_COORDINATES + 1
+    taming = Taming(np.repeat([[-2], [2], [0.3], [0.7]], size, axis=1))
+    basis = Basis(taming, rng.normal(size=size), rng.normal(size=(size, size)) / size, rng.normal(size=(7, size)), np.ones(7))
+    x, weights = rng.normal(size=(MANY_ROWS + 9, size)), rng.normal(size=(3, 7))
+    np.testing.assert_allclose(basis.combine(x, weights), [basis.combine(row[None], weights)[0] for row in x], atol=1e-12)
+
+
+def test_modes_on_part_of_a_large_sample_express_a_function_on_all_of_it():
+    rng = np.random.default_rng(0)
+    basis, x, weights = random_basis(rng), rng.normal(size=(3 * MIN_MODE_POINTS, 2)), rng.normal(size=(1, 7))
+    modes = Modes.sampled(basis, x)
+    assert len(modes.x) == MIN_MODE_POINTS + len(basis)
+    expressed = modes.express(basis.combine(modes.x, weights))
+    np.testing.assert_allclose(basis.combine(x, expressed), basis.combine(x, weights), atol=1e-2)
 
 
 @each_structure

@@ -11,10 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from sb3_stateagg._utils.compiled import inlined, kernel
+from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.partitions.scaling import Taming
 
 CHUNK = 1024  # rows of features at a time, which keeps them in cache
+MANY_ROWS, MANY_COORDINATES = 256, 32  # with more of both, products of matrices beat a loop over the rows
 NEIGHBOURS = 4
 WIDTH = 2.7  # in distances to the nearest centres
 APART = 0.2  # the same, where each observation has a centre of its own
@@ -153,7 +155,13 @@ class Basis:
     def combine(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The weighted sums of the kernels, for ``weights`` of shape (columns, cells). Shape (n, columns)."""
         out = np.empty((len(x), len(weights)))
-        _combine(x, self.taming.table, self.shift, self.metric, self.centres, self.sharpness, weights, out)
+        if len(x) < MANY_ROWS or len(self.metric) <= MANY_COORDINATES:
+            _combine(x, self.taming.table, self.shift, self.metric, self.centres, self.sharpness, weights, out)
+            return out
+        with one_thread():
+            for start in range(0, len(x), MANY_ROWS):
+                rows = slice(start, start + MANY_ROWS)
+                out[rows] = 1 / (1 + self._distances_from(self.place(x[rows]).T) * self.sharpness) @ weights.T
         return out
 
     def gradients(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -165,8 +173,12 @@ class Basis:
 
     def distances(self) -> np.ndarray:
         """The squared distance between each two centres."""
-        norms = np.square(self.centres).sum(axis=0)
-        return np.maximum(norms[:, None] + norms - 2 * self.centres.T @ self.centres, 0)
+        return self._distances_from(self.centres)
+
+    def _distances_from(self, z: np.ndarray) -> np.ndarray:
+        """The squared distances to the centres, of placed states that are given as columns."""
+        norms = np.square(z).sum(axis=0)[:, None] + np.square(self.centres).sum(axis=0)
+        return np.maximum(norms - 2 * z.T @ self.centres, 0)
 
     def covariance(self, noise: float | np.ndarray) -> np.ndarray:
         """The prior covariance of the values at the centres, plus ``noise`` on the diagonal."""

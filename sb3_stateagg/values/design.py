@@ -21,6 +21,7 @@ FACTORED_MODES = 512
 MIN_COARSE = 8
 MAX_TABULAR_NUMBERS = 2**24
 FEW_COLUMNS = 8
+MIN_MODE_POINTS, MODE_POINTS_PER_CELL = 4096, 4
 
 
 @kernel(reorder=True)
@@ -74,9 +75,15 @@ class Modes:
         self._rotation = self.from_modes.T.astype(np.float32)
         self._on_x = features @ axes.astype(np.float32)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    @classmethod
+    def sampled(cls, basis: Basis, x: np.ndarray) -> "Modes":
+        """The modes on the centres and on enough of ``x``. Each state costs cells squared."""
+        most = max(MIN_MODE_POINTS, MODE_POINTS_PER_CELL * len(basis))
+        return cls(basis, np.vstack([x[:: max(len(x) - 1, 0) // most + 1], basis.points]))
+
+    def __call__(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Every mode at every state, in float32."""
-        return self.basis.features(x, np.float32) @ self._rotation
+        return np.matmul(self.basis.features(x, np.float32), self._rotation, out=out)
 
     def express(self, values: np.ndarray, penalty: float = JITTER) -> np.ndarray:
         """Kernel weights, of shape (columns, cells), that reproduce ``values`` at ``x``."""
@@ -136,15 +143,15 @@ class Design:
         step = CHUNK * (min(actions.n_columns, 8) if actions.listed else 1)
         for start in range(0, len(x), step):
             part = slice(start, start + step)
-            features, taken, n = self.modes(actions.points(x[part])), action[part], len(action[part])
-            self._features[(done + start) * actions.n_points :][: len(features)] = features
+            points, taken, n = actions.points(x[part]), action[part], len(action[part])
+            features = self.modes(points, self._features[(done + start) * actions.n_points :][: len(points)])
             if actions.joint:
                 features = features[np.arange(n) * actions.width + taken]
             roots = np.sqrt(weights[part, None], dtype=np.float32)
-            features = features * roots
             for group in np.unique(actions.column(taken)) if actions.listed else [0]:
-                rows = np.flatnonzero(actions.column(taken) == group) if actions.listed else slice(None)
-                fine = features[rows]
+                rows = np.flatnonzero(actions.column(taken) == group) if actions.listed else np.arange(n)
+                fine = features.take(rows, axis=0)
+                fine *= roots[rows]
                 gram = fine.T @ fine
                 if actions.listed:
                     own, cross, block = fine[:, :coarse], gram[:, :coarse], gram[:coarse, :coarse]

@@ -110,9 +110,7 @@ class FittedGP(Fitted):
             basis = Basis.apart(partition, self.length_scale)
         else:
             basis = Basis.of(partition, self.length_scale * (1 + NOISY_WIDTH * self.chance))
-        modes = Modes(
-            basis, np.vstack([partition.sample[: partition.seen] if self._needed is None else self._needed, basis.points])
-        )
+        modes = Modes.sampled(basis, partition.sample[: partition.seen] if self._needed is None else self._needed)
         weights = np.split(modes.express(acting.basis.combine(modes.x, np.vstack([acting.weights, latest.weights]))), 2)
         self.latest, self._needed = latest.rebased(partition, parents, basis, weights[1]), None
         self._design = Design(modes, self.actions, self.tabular)
