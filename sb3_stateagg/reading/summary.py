@@ -8,6 +8,7 @@ from sb3_stateagg.reading.view import View, Visited
 from sb3_stateagg.values.functions import Expansion, Table
 
 STATES = 2048
+NUMBERS = 64 * STATES  # in the sample, since the policy is asked about all of it again for each coordinate
 LABEL = 14  # columns for the label of a line
 ROOM = WIDTH - LABEL
 IGNORED = 0.01  # an effect below this
@@ -22,7 +23,7 @@ Lines = list[tuple[str, str]]  # a label, which may be empty, and its text
 
 def summary(view: View, algorithm: str) -> Text:
     """The size of a model, what its policy depends on, and where it lacks data."""
-    visited, visits = view.visited(STATES), view.function.visits.sum()
+    visited, visits = view.visited(min(STATES, NUMBERS // len(view.coordinates))), view.function.visits.sum()
     heading = f"{algorithm}: {view.policy.estimator.name} on {counted(view.partition.n_cells, view.partition.name + ' cell')}"
     parts = [_size(view, visited)]
     if visits and len(visited.x):
