@@ -25,9 +25,10 @@ from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.agent.arguments import Arguments, drop_network_arguments
 from sb3_stateagg.agent.buffers import read_buffer, write_buffer
 from sb3_stateagg.agent.exploration import Exploration
+from sb3_stateagg.agent.imitation import Student, distil
 from sb3_stateagg.agent.migration import migrate_arguments
 from sb3_stateagg.agent.observations import ObservationCodec
-from sb3_stateagg.agent.offline import FitReport, Student, anchor_to_memory, distil, fit_transitions, transfer, transitions_of
+from sb3_stateagg.agent.offline import FitReport, anchor_to_memory, fit_transitions, thin_random_log, transfer, transitions_of
 from sb3_stateagg.agent.rollout import Behaviour, Rollout
 from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.partitions import Partition
@@ -317,6 +318,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         self._require_env()
         teacher = self._teacher()
         self.policy.task.fixed = teacher is not None
+        thin_random_log(self.policy)
         self._run(
             teacher or self._explore, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
         )
@@ -349,7 +351,9 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         """
         self._require_env()
         self.policy.task.fixed = False
-        student = Student(self.policy, Teacher(teacher, self.policy, "teacher", deterministic=True))
+        student = Student(
+            self.policy, Teacher(teacher, self.policy, "teacher", deterministic=True), integer("steps", steps, 0)
+        )
         self._run(student, steps, callback, None, None, True, progress_bar)
         student.finish()
         return self

@@ -33,7 +33,7 @@ def test_a_deterministic_controller_is_copied_and_the_report_says_so(lqr_log, ca
     model = ODAQ("MlpPolicy", None, max_cells=64, seed=0).fit(lqr_log)
     np.testing.assert_allclose(model.predict(lqr_log.observations, deterministic=True)[0], lqr_log.actions, atol=0.06)
     assert model.fit_report.evidence == 0 and model.fit_report.departure < 0.01
-    assert "different actions near 0% of its states" in capsys.readouterr().out
+    assert "other actions do near 0% of its states" in capsys.readouterr().out
     assert score(model, PLANT) > 0.97 * score(lqr, PLANT)
 
 
@@ -50,6 +50,40 @@ def test_a_noisy_controller_is_beaten():
 
 def test_random_actions_leave_the_policy_free():
     assert score(fitted(Log.record("Pendulum-v1", None, 10_000, seed=0)), "Pendulum-v1", 20) > -250
+
+
+def test_random_play_teaches_cartpole_and_is_mostly_forgotten_once_the_model_acts():
+    model = fitted(Log.record("CartPole-v1", None, 10_000, seed=0))
+    assert len(model.replay_buffer) == model.policy.estimator.seen == 10_000  # and nothing simulated
+    assert score(model) >= 450
+    model.set_env("CartPole-v1")
+    assert len(model.learn(600).replay_buffer) < 2000
+    assert score(model) >= 450
+
+
+def test_a_controller_that_switches_shows_what_actions_do_and_is_improved():
+    def detuned(obs):
+        return int(obs[2] > 0)
+
+    model = fitted(Log.record("CartPole-v1", detuned, 4000, seed=0), max_cells=64)
+    assert model.fit_report.evidence > 0.9 and model.fit_report.departure > 0.1
+    assert score(model) > 4 * score(detuned)
+
+
+def test_a_controller_that_never_failed_is_not_traded_for_the_unknown():
+    """Its rewards are all equal and nothing terminates, so the log cannot show that any policy is worse."""
+    log = Log.record("CartPole-v1", balance, 4000, seed=0)
+    assert not log.terminations.any()
+    model = fitted(log, max_cells=64)
+    assert model.fit_report.departure < 0.02 and score(model) >= 475
+
+
+def test_in_episodes_of_one_step_the_values_choose_among_what_was_tried():
+    rng = np.random.default_rng(0)
+    x, actions = rng.uniform(-1, 1, (3000, 2)), rng.integers(2, size=3000)  # action 2 was never tried
+    rewards, ends = -1.0 - (actions != (x[:, 0] > 0)), np.ones(3000, bool)
+    log = Log.from_arrays(x, actions, rewards, terminations=ends, action_space=spaces.Discrete(3))
+    assert (fitted(log, max_cells=32).predict(x, deterministic=True)[0] == (x[:, 0] > 0)).mean() > 0.95
 
 
 def test_a_table_shuns_what_the_log_never_tried():
@@ -95,8 +129,14 @@ def test_spaces_that_were_inferred_give_way_to_the_envs(lqr_log):
     assert score(model.learn(500), PLANT) > 0.9 * score(lqr, PLANT)
 
 
-def test_a_student_of_32_cells():
-    assert score(ODAQ("MlpPolicy", "CartPole-v1", max_cells=32, seed=0).imitate(balance, 5000)) >= 475
+def test_a_student_of_32_cells_copies_a_controller_that_switches_between_two_laws():
+    def swing_up(obs):
+        cos, sin, spin = obs
+        pump = 0.5 * (abs(spin) < 0.05) - (spin**2 / 2 + 15 * (cos - 1)) * spin / 2
+        return np.float32([np.clip(-10 * np.arctan2(sin, cos) - 2 * spin if cos > 0.8 else pump, -2, 2)])
+
+    student = ODAQ("MlpPolicy", "Pendulum-v1", max_cells=32, seed=0).imitate(swing_up, 6000)
+    assert score(student, "Pendulum-v1", 20) > score(swing_up, "Pendulum-v1", 20) - 30
 
 
 def test_a_student_copies_an_sb3_model():

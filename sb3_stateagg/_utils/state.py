@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, ClassVar
@@ -55,19 +55,29 @@ class Stateful:
         """Check what shapes cannot show, and rebuild what is derived from the learned attributes."""
 
 
-@contextmanager
-def all_or_nothing(*objects: Any) -> Iterator[None]:
+def snapshot(*objects: Any) -> Callable[[], None]:
     """
-    Put back the objects' attributes if the block raises, Ctrl-C included.
+    A function that puts back the objects' present attributes.
 
-    The copy is shallow, so code in the block must replace arrays and not write into them.
+    The copy is shallow, so until then code must replace arrays and not write into them.
     """
     before = [dict(vars(obj)) for obj in objects]
+
+    def restore() -> None:
+        for obj, attributes in zip(objects, before, strict=True):
+            obj.__dict__ = attributes
+
+    return restore
+
+
+@contextmanager
+def all_or_nothing(*objects: Any) -> Iterator[None]:
+    """Put back a :func:`snapshot` of the objects if the block raises, Ctrl-C included."""
+    restore = snapshot(*objects)
     try:
         yield
     except BaseException:
-        for obj, attributes in zip(objects, before, strict=True):
-            obj.__dict__ = attributes
+        restore()
         raise
 
 

@@ -181,9 +181,9 @@ class Partition(Settings, Stateful, ABC):
         self._require_setup()
         return self._update(self.sample[: self.seen], self.sample_times[: self.seen], self.seen // SAMPLES_PER_CELL, guide)
 
-    def postpone(self) -> None:
-        """Put the next adaptation off by the shortest interval."""
-        self.next_adaptation = self.seen + self.interval
+    def postpone(self, observations: int = 0) -> None:
+        """Put the next adaptation off by so many observations, and at least by the shortest interval."""
+        self.next_adaptation = self.seen + max(self.interval, observations)
 
     def fit(self: P, x: Any) -> P:
         """Observe all rows of ``x`` and adapt to them, with as many cells as are allowed."""
@@ -201,6 +201,15 @@ class Partition(Settings, Stateful, ABC):
         self.load_state_dict(other.state_dict())
         if self.on_change is not None:
             self.on_change(np.zeros(self.n_cells, np.int64))
+
+    @property
+    def movable(self) -> bool:
+        """Whether :meth:`move` may put the centres anywhere."""
+        return False
+
+    def move(self, centres: np.ndarray) -> None:
+        """Replace the centres. The caller sees to it that values follow."""
+        raise NotImplementedError
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Lower (included) and upper (excluded) corners of the cells, if they are boxes."""

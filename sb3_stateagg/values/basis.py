@@ -81,6 +81,13 @@ def _combine(
             out[i, c] = total
 
 
+def kernels(z: np.ndarray, centres: np.ndarray, sharpness: np.ndarray) -> np.ndarray:
+    """Every kernel at every row of ``z``, for ``centres`` given as columns."""
+    out = np.empty((len(z), len(sharpness)), z.dtype)
+    _features(z, centres, sharpness, out)
+    return out
+
+
 @dataclass(frozen=True, eq=False)
 class Basis:
     """
@@ -139,9 +146,7 @@ class Basis:
 
     def features_at(self, z: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """:meth:`features` for states that are already placed."""
-        out: np.ndarray = np.empty((len(z), len(self)), dtype)
-        _features(np.ascontiguousarray(z, dtype), self.centres.astype(dtype), self.sharpness.astype(dtype), out)
-        return out
+        return kernels(np.ascontiguousarray(z, dtype), self.centres.astype(dtype), self.sharpness.astype(dtype))
 
     def total(self, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """``features_at(z) @ weights``, in float32 and without storing the features."""

@@ -1,6 +1,8 @@
 """Estimators that remember transitions and refit on them, and the table among them."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -10,9 +12,11 @@ from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.settings import setting
-from sb3_stateagg.values.anchor import Anchor, Habit
+from sb3_stateagg.values.anchor import Anchor
 from sb3_stateagg.values.base import Estimator
+from sb3_stateagg.values.cloning import linear_loads
 from sb3_stateagg.values.functions import Function, Table
+from sb3_stateagg.values.habit import Habit
 from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.memory import Memory, Transitions
 from sb3_stateagg.values.rewards import without_glitches
@@ -20,6 +24,8 @@ from sb3_stateagg.values.targets import Backup, Targets
 
 MAX_REFITS_PER_MEMORY = 50  # bounds the cost of refits per transition, however large the memory
 SOFTNESS = 2.5  # in temperatures at which actions have a fifth of the variance of random ones
+FEW_CELLS = 64
+CLEAR_LOGIT = 20.0  # what a typical difference between values becomes in a clone
 RECENT = 2000  # transitions on whose states the temperatures are set
 
 
@@ -94,17 +100,60 @@ class Fitted(Estimator):
         with all_or_nothing(self), one_thread():
             self.function = self._refitted(self.function)
 
+    @property
+    def habit(self) -> Habit:
+        """The anchor's demonstrations on the present cells."""
+        assert self.anchor is not None
+        with one_thread():
+            self._habit = self.anchor.habit(self.function, self._habit)
+        return self._habit
+
+    def hold_to(self, x: np.ndarray, action: np.ndarray, logged: bool = False) -> None:
+        """Replace the anchor. The policy follows at the next refit."""
+        self.anchor = Anchor.to(x, action, logged, self.seen)
+
+    def keep_policy(self, x: np.ndarray) -> None:
+        """Anchor to the present policy, at the states ``x``."""
+        function, actions = self.function, self.actions
+        action, preferences = function.best(x), function.preferences(x)
+        logits = preferences * (CLEAR_LOGIT / (actions.gaps(preferences) or 1.0))
+        guess = np.where(np.repeat(actions.levels > 0, actions.sizes), logits, linear_loads(actions, action))
+        self.hold_to(x, action)
+        self._habit = Habit(function, x, action, guess)
+
+    @contextmanager
+    def remembering(self, most: int) -> Iterator[None]:
+        """Inside the block, the memory holds only about ``most`` of its rows. Those that are added are then dropped."""
+        whole, self.memory = self.memory, Memory(self.task.buffer_size)
+        try:
+            self.memory.add(whole.transitions.thinned(most))
+            yield
+        finally:
+            self.memory = whole
+
+    def adapt(self) -> None:
+        """Adapt the cells now, and refit."""
+        if self.partition.adapt(self.guide()) is None:
+            self.refit()
+
+    def refine(self, effort: float) -> None:
+        """Shape the cells to the anchor's actions by gradient descent, if kernels. Then refit. ``effort`` is up to 1."""
+        self.refit()
+
     def _refitted(self, function: Function) -> Function:
         if not len(self.memory):
             return self.anchor.hold(function, self.anchor.habit(function, None), self.seen) if self.anchor else function
         batch, successor = self._batch()
-        solver, pull = self._solver(function, batch), None
-        anchor = self.anchor = None if self.anchor is None or self.anchor.slack(self.seen) >= 1 else self.anchor
-        if anchor is not None:
-            self._habit = anchor.habit(function, self._habit)
-            function = self._tempered(function, batch.data)
-            pull = None if function.pull is None else solver.pull(function)
-        targets = Targets(batch.data, successor, self.task, function, pull, self.trace, self._stale_trace(), self._smooths)
+        solver = self._solver(function, batch)
+        if self.anchor is not None:
+            if self.anchor.slack(self.seen) >= 1:
+                self.anchor = None
+            else:
+                self._habit = self.anchor.habit(function, self._habit)
+            if self.anchor is None or function.pull is None:  # the pull must go, or new cells have lost it
+                function = self._tempered(function, batch.data)
+        pull = None if function.pull is None else solver.pull(function)
+        targets = Targets(batch.data, successor, self.task, function, pull, self.trace, self._stale_trace(), self.smooths)
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())
             solver.fit(backup)
@@ -139,7 +188,7 @@ class Fitted(Estimator):
         return Batch(data, weights, data.next_obs[loose], (self.memory, self.memory.n_thinnings, share), ordered), successor
 
     @property
-    def _smooths(self) -> bool:
+    def smooths(self) -> bool:
         """Whether the values of one cell inform those of others."""
         return False
 
@@ -148,6 +197,10 @@ class Fitted(Estimator):
 
     @property
     def holds_cells(self) -> bool:
+        # A few cells copy a controller well only as gradient descent shaped them, and an adaptation would undo that.
+        shaped = self.smooths and self.partition.movable and self.partition.max_cells <= FEW_CELLS
+        if shaped and self.anchor is not None and self.anchor.slack(self.seen) > 0:
+            return True
         return self.inheritance is not None and self.inheritance.share(self.seen) == 1
 
     def _interval(self) -> int:

@@ -1,11 +1,12 @@
 """A sparse Gaussian process with the cells' centres as inducing points, refitted on remembered transitions."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
-from sb3_stateagg._utils.state import State
+from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Guide
 from sb3_stateagg.partitions.base import SAMPLES_PER_CELL
@@ -87,29 +88,50 @@ class FittedGP(Fitted):
 
         size, habit = min(max(POINTS_PER_CELL * cells, 1024), self.seen), self._habit if self.anchor else None
         sample, functions = guidance.draw_by_need(points, *self._judged, self.chance, size, rng), [self.latest]
-        if self.anchor is not None and habit is not None and not habit.random and isinstance(habit.mean, Expansion):
+        if (
+            self.anchor is not None
+            and habit is not None
+            and not self.anchor.frees(habit)
+            and isinstance(habit.clone, Expansion)
+        ):
             # Cells must also serve the demonstrations; and only those, until the model has experience of its own.
             slack = self.anchor.slack(self.seen)
-            sample = guidance.mix_in(sample, habit.x, habit.misfit, 1 - slack, rng)
-            functions = [habit.mean, *functions * (slack > 0.01)]
+            sample = guidance.mix_in(sample, habit.x, habit.need, 1 - slack, rng)
+            functions = [habit.clone, *functions * (slack > 0.01)]
         if self.inheritance is not None and (share := self.inheritance.share(self.seen)):
             inherited = self.actions.taken(self.inheritance.rows.obs, self.inheritance.rows.action)
-            sample = guidance.mix_in(sample, inherited, self.inheritance.weights, share, rng)
+            weights = self.inheritance.weights
+            sample = guidance.mix_in(sample, inherited, weights + weights.mean() / 2, share, rng)
         self._needed = sample
         if not self.learn_relevance or len(self.latest.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
             return Guide(sample)
         with one_thread():
             slopes = tuple(each for function in functions for each in guidance.slopes_of(function, sample))
-        return Guide(sample, slopes, guidance.haste(self.seen), guidance.wandering(data, points.shape[1]), habit is not None)
+        haste = guidance.haste(self.seen)
+        if self.anchor is not None and self.anchor.slack(self.seen):  # the model's own experience is still young
+            haste *= min(1.1 - self.anchor.since / self.seen, 1)
+        return Guide(sample, slopes, haste, guidance.wandering(data, points.shape[1]), habit is not None)
 
     def repartition(self, parents: np.ndarray) -> None:
+        if self.tabular:
+            self._rebase(parents, Basis.apart(self.partition, self.length_scale))
+        else:
+            self._rebase(parents, Basis.of(self.partition, self.length_scale * (1 + NOISY_WIDTH * self.chance)))
+
+    def refine(self, effort: float) -> None:
+        if self.anchor is None or self.tabular or self.partition.frozen:
+            return super().refine(effort)
+        with all_or_nothing(self, self.partition), one_thread():
+            habit = self._habit = copy(self.habit)
+            habit.clone = clone = habit.refined(effort, self.partition.movable)  # the next habit starts from it
+            if self.partition.movable:
+                self.partition.move(clone.basis.points)
+            self._rebase(np.arange(len(clone.basis)), clone.basis)
+
+    def _rebase(self, parents: np.ndarray, basis: Basis) -> None:
         """Fit each function's old values with the new kernels, and refit."""
         acting, latest, partition = self.function, self.latest, self.partition
         assert isinstance(acting, Expansion)
-        if self.tabular:
-            basis = Basis.apart(partition, self.length_scale)
-        else:
-            basis = Basis.of(partition, self.length_scale * (1 + NOISY_WIDTH * self.chance))
         modes = Modes.sampled(basis, partition.sample[: partition.seen] if self._needed is None else self._needed)
         weights = np.split(modes.express(acting.basis.combine(modes.x, np.vstack([acting.weights, latest.weights]))), 2)
         self.latest, self._needed = latest.rebased(partition, parents, basis, weights[1]), None
@@ -134,11 +156,11 @@ class FittedGP(Fitted):
         return max(self.task.train_freq, self.partition.n_cells**2 // 500)
 
     @property
-    def _smooths(self) -> bool:
+    def smooths(self) -> bool:
         return not self.tabular
 
     def _stale_trace(self) -> float:
-        return self.stale_trace * self._smooths  # a table has no errors of approximation to keep from piling up
+        return self.stale_trace * self.smooths  # a table has no errors of approximation to keep from piling up
 
     def _solver(self, function: Function, batch: Batch) -> Solver:
         start, data = self.latest, batch.data

@@ -6,7 +6,6 @@ swaps it in whole, so that a reader in another thread gets every answer from one
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,12 +17,10 @@ from scipy.linalg import blas
 from sb3_stateagg._utils.state import State
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Partition
-from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.scaling import Taming
 from sb3_stateagg.values.actions import NO_MASKS, RATES, ActionSet
 from sb3_stateagg.values.algebra import inverse
 from sb3_stateagg.values.basis import CHUNK, Basis
-from sb3_stateagg.values.design import Modes
 
 F = TypeVar("F", bound="Function")
 
@@ -52,10 +49,6 @@ class Function(ABC):
     @abstractmethod
     def preferences(self, x: np.ndarray) -> np.ndarray:
         """The scores by which actions are chosen: :meth:`scores`, with the pull."""
-
-    @abstractmethod
-    def regression(self, x: np.ndarray) -> Callable[[np.ndarray], "Function"]:
-        """What turns targets at ``x`` into a function on the same cells, whose scores fit them."""
 
     @abstractmethod
     def pulled(self: F, towards: "Function", strength: float) -> F:
@@ -144,10 +137,6 @@ class Table(Function):
     def preferences(self, x: np.ndarray) -> np.ndarray:
         return self._read(x, self.policy_values)
 
-    def regression(self, x: np.ndarray) -> Callable[[np.ndarray], Function]:
-        cells = self.partition.locate(x)
-        return lambda targets: replace(self, values=cell_means(targets, cells, np.zeros_like(self.values)), pull=None)
-
     def pulled(self, towards: Function, strength: float) -> "Table":
         assert isinstance(towards, Table)
         # An action that was never tried in a cell has no evidence for it at all.
@@ -209,10 +198,6 @@ class Expansion(Function):
 
     def preferences(self, x: np.ndarray) -> np.ndarray:
         return self._read(x, self.policy_weights)
-
-    def regression(self, x: np.ndarray) -> Callable[[np.ndarray], Function]:
-        modes, base = Modes(self.basis, x), np.zeros(len(self.basis))
-        return lambda targets: replace(self, weights=np.vstack([base, modes.express(targets, 0.003)]), pull=None)
 
     def pulled(self, towards: Function, strength: float) -> "Expansion":
         assert isinstance(towards, Expansion)

@@ -32,9 +32,8 @@ def draw_by_need(
     return np.where(by_need, judged[rng.choice(len(need), size, p=need)], points[rows])
 
 
-def mix_in(sample: np.ndarray, shown: np.ndarray, misfit: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """``sample`` with ``share`` of it replaced by the points ``shown``, mostly those of large ``misfit``."""
-    need = misfit + 0.5 * misfit.mean() + 1e-30
+def mix_in(sample: np.ndarray, shown: np.ndarray, need: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """``sample`` with ``share`` of it replaced by the points ``shown``, drawn in proportion to their ``need``."""
     return np.where(
         rng.random((len(sample), 1)) < share, shown[rng.choice(len(need), len(sample), p=need / need.sum())], sample
     )

@@ -59,6 +59,10 @@ class Transitions(NamedTuple):
         """The chosen rows of every column."""
         return Transitions(*[column[index] for column in self])
 
+    def thinned(self, most: int) -> "Transitions":
+        """About ``most`` rows at the most, in evenly spaced runs."""
+        return self.rows(np.arange(len(self.obs)) // RUN % -(-len(self.obs) // most) == 0)
+
     @classmethod
     def last(cls, obs: np.ndarray, action: np.ndarray, reward: np.ndarray) -> "Transitions":
         """Episodes of one step."""

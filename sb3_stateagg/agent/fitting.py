@@ -1,0 +1,68 @@
+"""The steps that fitting a log, imitating a teacher and shrinking a model share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from sb3_stateagg._utils.state import all_or_nothing
+from sb3_stateagg._utils.threads import one_thread
+from sb3_stateagg.policies import AggregationPolicy
+from sb3_stateagg.values import Fitted, Memory, Transitions
+from sb3_stateagg.values.habit import evenly
+
+MAX_REMEMBERED = 1_000_000  # rows of a log; the memory grows to hold them
+DEMONSTRATIONS = 10_000  # the most that one call adds
+ROUGH_ROWS = 2048  # enough for values while only the demonstrations shape the cells
+PLACINGS = 3
+FIRST_ADAPTATION = 500  # steps into any later learning
+RANDOMNESS = 0.2  # of the policy that is valued on a log
+
+
+def fitter(policy: AggregationPolicy, method: str) -> Fitted:
+    """The estimator of ``policy``, if ``method`` can work with it."""
+    if not isinstance(policy.estimator, Fitted) or policy.task.actions.joint:
+        raise ValueError(f"{method}() needs the estimator fitted_gp or fitted_table, without joint_actions.")
+    return policy.estimator
+
+
+@contextmanager
+def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, labels: np.ndarray) -> Iterator[None]:
+    """
+    Remember ``data``, and place the cells for taking the actions ``labels`` in its states.
+
+    The block may improve on that. Afterwards the values are fitted to the whole memory. An error undoes everything.
+    """
+    task, n = policy.task, len(data.reward)
+    with all_or_nothing(estimator, policy.partition, task, policy.arguments), one_thread():
+        task.buffer_size = policy.arguments.buffer_size = max(task.buffer_size, min(len(estimator.memory) + n, MAX_REMEMBERED))
+        task.fixed, task.epsilon, task.randomness = False, 0.0, RANDOMNESS * estimator.factored
+        earlier, estimator.memory = estimator.memory, Memory(task.buffer_size)
+        if earlier:
+            estimator.memory.add(earlier.transitions)
+        estimator.memory.add(data)
+        policy.partition.gather(data.obs)
+        estimator.seen += n
+
+        rows = evenly(data.obs, DEMONSTRATIONS)
+        x, labels = data.obs[rows], labels[rows]
+        if estimator.anchor is not None:
+            shown = estimator.anchor.shown.transitions
+            x, labels = np.r_[shown.obs, x], np.r_[shown.action, labels]
+        estimator.hold_to(x, labels)
+        with estimator.remembering(ROUGH_ROWS):
+            for _ in range(PLACINGS):
+                estimator.adapt()
+        yield
+        # A kernel fit acts on the mean of its last fits. A table needs more sweeps, since nothing smooths its values.
+        for _ in range(2 if estimator.smooths else 8):
+            estimator.refit()
+    policy.explorer.stay_near()
+    policy.partition.postpone(FIRST_ADAPTATION)
+
+
+def copy_habit(estimator: Fitted) -> None:
+    """Shape the cells to the demonstrations, and make their usual action, without its noise, the one to stay near."""
+    with estimator.remembering(ROUGH_ROWS):
+        estimator.refine(1.0)
+    estimator.hold_to(estimator.habit.x, estimator.habit.usual_action)

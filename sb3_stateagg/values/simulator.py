@@ -1,0 +1,133 @@
+"""
+A simulator learned from a log, which knows where it stops being right.
+
+A simulated step is the regression's prediction, plus its error on a logged transition from a nearby state. So the simulator
+keeps the log's noise, and where the regression is poor it is noisy too. A step beyond the evidence ends the episode with a
+low reward, as in "MOReL: Model-Based Offline Reinforcement Learning".
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from sb3_stateagg.partitions.scaling import Taming
+from sb3_stateagg.values.dynamics import Dynamics
+from sb3_stateagg.values.functions import Function
+from sb3_stateagg.values.habit import rarity
+from sb3_stateagg.values.memory import Transitions
+from sb3_stateagg.values.rewards import without_glitches
+from sb3_stateagg.values.support import FAMILIAR, Support
+
+MIN_ROWS, MAX_ROWS = 500, 16_384
+MAX_COORDINATES, MAX_SCORES = 32, 64
+MAX_ERROR = 0.3  # a prediction is unknown if its standard error exceeds this share of a typical step
+NEIGHBOURS = 3
+FEW_VALUES = 8  # a coordinate with no more is a switch, which is replayed and not predicted
+
+
+class Step(NamedTuple):
+    """What follows a batch of states and actions."""
+
+    next_obs: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    unknown: np.ndarray  #: the log holds no evidence about the step, so it counts as a costly end
+
+
+class Simulator:
+    """
+    :param data: a log that :meth:`suits`
+    :param function: one that was fitted to it
+    :param horizon: what a reward of 1 at every step is worth
+    """
+
+    def __init__(self, data: Transitions, function: Function, horizon: float) -> None:
+        data = data.thinned(MAX_ROWS)
+        data = data._replace(reward=without_glitches(data, function.partition))
+        low, high = Taming.of(data.obs, function.partition.coordinates.whole).table[:2]
+        wild = ((np.minimum(data.obs, data.next_obs) < low) | (np.maximum(data.obs, data.next_obs) > high)).any(axis=1)
+        self.data = data = data.rows(~wild) if wild.mean() < 0.02 else data
+        self.actions, self.horizon, x, going = function.actions, horizon, data.obs, ~data.terminated
+
+        rare = rarity(x)
+        self.spread = np.random.default_rng(0).choice(len(x), 4096, p=rare / rare.sum())  # rows that cover the states evenly
+        self.starts = np.setdiff1d(np.arange(len(x)), data.successors()[0])
+        self.support = Support.of(function, x[self.spread])
+        self._mean, deviation = x[self.spread].mean(axis=0), x[self.spread].std(axis=0)
+        self._unit = np.divide(1.0, deviation, out=np.zeros_like(deviation), where=deviation > 1e-11 * np.abs(self._mean))
+        z = self._standardised(x)
+        self._tree, self._rules = KDTree(self._key(z, data.action)), _Rules.of(data.next_obs)
+
+        # A step that a wall cut short does not show the law of motion.
+        free = going & ~((data.next_obs[:, None] == self._rules.walls) & ~self._rules.switches).any(axis=(1, 2))
+        fitted = free if free.sum() >= MIN_ROWS else going
+        outcomes, rewards = np.c_[data.next_obs - x, data.reward][fitted], data.reward[going]
+        self._usual, self._scale = outcomes.mean(axis=0), outcomes.std(axis=0) + 1e-9 * np.abs(outcomes).max(axis=0) + 1e-300
+        self.dynamics = Dynamics(self.actions, z[fitted], data.action[fitted], (outcomes - self._usual) / self._scale)
+        self._residuals = np.zeros((len(x), outcomes.shape[1]))
+        self._residuals[fitted] = self.dynamics.residuals
+        self._rewards = rewards.min(), rewards.max()
+        #: What an unknown step pays in learning, and in judging. In learning a sheer cliff would draw all cells to its edge.
+        low, lowest = horizon * np.quantile(rewards, [0.05, 0.002])
+        ending = data.reward[~going].min(initial=np.inf if np.ptp(self._rewards) else 0.0)  # equal rewards pay for lasting
+        self.penalty, self.strict_penalty = min(low, ending), min(lowest, ending)
+
+    @staticmethod
+    def suits(data: Transitions, function: Function) -> bool:
+        """Whether there are enough transitions that lead somewhere, in few enough dimensions."""
+        small = data.obs.shape[1] <= MAX_COORDINATES and function.actions.width <= MAX_SCORES
+        return small and int((~data.thinned(MAX_ROWS).terminated).sum()) >= MIN_ROWS
+
+    def evidence(self) -> float:
+        """The share of the log's states at which the outcome of a random action is known."""
+        z, rng = self._standardised(self.data.obs[self.spread[:1024]]), np.random.default_rng(0)
+        return float(1 - self._doubtful(self.dynamics.features(z, self.actions.random(len(z), rng))).mean())
+
+    def reset(self, n: int, anywhere: float, rng: np.random.Generator) -> np.ndarray:
+        """``n`` logged states: where episodes began, or with the chance ``anywhere`` any."""
+        return self.data.obs[np.where(rng.random(n) < anywhere, rng.choice(self.spread, n), rng.choice(self.starts, n))]
+
+    def step(self, x: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
+        """One step from each state. It terminates if the nearby logged one did."""
+        data, z, n = self.data, self._standardised(x), len(x)
+        near = self._tree.query(self._key(z, action), NEIGHBOURS, eps=2.0)[1][np.arange(n), rng.integers(NEIGHBOURS, size=n)]
+        features, ended = self.dynamics.features(z, action), data.terminated[near]
+        outcome = self._usual + self._scale * (features @ self.dynamics.weights + self._residuals[near])
+        next_obs = self._rules.enforce(x + outcome[:, :-1], data.next_obs[near])
+        unknown = self._doubtful(features) | (~ended & (self.support.status(next_obs) != FAMILIAR))
+        reward = np.where(ended, data.reward[near], outcome[:, -1].clip(*self._rewards))
+        return Step(next_obs, np.where(unknown, self.penalty, reward), ended | unknown, unknown)
+
+    def _standardised(self, x: np.ndarray) -> np.ndarray:
+        return (x - self._mean) * self._unit
+
+    def _key(self, z: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Neighbours should have made the same choices too."""
+        return np.hstack([z, 0.2 * self.actions.loads(action)[:, np.repeat(self.actions.levels > 0, self.actions.sizes)]])
+
+    def _doubtful(self, features: np.ndarray) -> np.ndarray:
+        return (self.dynamics.error(features)[:, :-1] * ~self._rules.switches).max(axis=1) > MAX_ERROR
+
+
+class _Rules(NamedTuple):
+    """What every logged state obeys exactly. Small errors of prediction would otherwise lead away from all of them."""
+
+    switches: np.ndarray  #: which coordinates have few values
+    walls: np.ndarray  #: the lower and upper limits at which coordinates stop
+    circles: np.ndarray  #: pairs of coordinates that are a cosine and a sine
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> "_Rules":
+        switches = np.array([len(np.unique(column)) <= FEW_VALUES for column in x.T])
+        ends = np.array([x.min(axis=0), x.max(axis=0)])
+        walls = np.where((x[:, None] == ends).sum(axis=0) > 3, ends, [[-np.inf], [np.inf]])
+        squares = np.square(x[:: len(x) // 256 + 1])
+        unit = (np.abs(squares[:, :, None] + squares[:, None] - 1) < 0.01).all(axis=0) & ~switches & ~switches[:, None]
+        unit &= (np.ptp(squares, axis=0) > 0.1) & (unit.sum(axis=0) == 1)
+        return cls(switches, walls, np.argwhere(np.triu(unit, 1)))
+
+    def enforce(self, x: np.ndarray, logged: np.ndarray) -> np.ndarray:
+        x = np.where(self.switches, logged, x.clip(*self.walls))
+        x[:, self.circles] /= np.linalg.norm(x[:, self.circles], axis=2, keepdims=True) + 1e-300
+        return x
