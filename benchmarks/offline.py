@@ -1,76 +1,82 @@
 """
-Final returns of fit() on logs of 10,000 steps, and of imitate() with 32 cells.
+What fit() makes of logs of 10,000 steps, what learn() then adds, and how the cost of fit() grows with the log.
 
-    python benchmarks/offline.py
+    python benchmarks/offline.py returns sizes
 """
 
 import argparse
-from types import SimpleNamespace
+import time
+import tracemalloc
 
 import gymnasium as gym
 import numpy as np
-import plants  # noqa: F401  (it registers its envs)
 import trial
+from controllers import CONTROLLERS, KINDS, behaviour, lqr, own_return
 from joblib import Parallel, delayed
 
 from sb3_stateagg import ODAQ, Log
 
-STEPS = 10_000
+LOGGED_STEPS = 10_000
+PIECES, PIECE = 4, 3000  # of learning on
 
 
-def swing_up(obs):
-    """Pump energy into the pendulum, and catch it at the top."""
-    cos, sin, spin = obs
-    energy = spin**2 / 2 + 15 * (cos - 1)
-    torque = -10 * np.arctan2(sin, cos) - 2 * spin if cos > 0.8 else 0.5 * (abs(spin) < 0.05) - energy * spin / 2
-    return np.float32([np.clip(torque, -2, 2)])
+def learn_on(model, env):
+    """The lowest mean of 30 episodes after any piece of learning but the last, and the final return."""
+    lowest = min(trial.evaluate(model.learn(PIECE), env, 30) for _ in range(PIECES - 1))
+    return lowest, trial.evaluate(model.learn(PIECE), env)
 
 
-CONTROLLERS = {
-    "CartPole-v1": lambda obs: int(obs @ [0.1, 0.5, 6, 1.5] > 0),
-    "Pendulum-v1": swing_up,
-    **{name: gym.make(name).unwrapped.lqr for name in ("Levitator-v0", "Helicopter-v0")},
-}
+def from_log(env, kind, seed):
+    model = ODAQ("MlpPolicy", None, seed=seed).fit(Log.record(env, behaviour(env, kind, seed), LOGGED_STEPS, seed=seed), False)
+    fitted = trial.evaluate(model, env)
+    model.set_env(gym.make(env))
+    return fitted, *learn_on(model, env)
 
 
-def behaviour(env, kind, seed):
-    """The good controller; the same with half its choices random, or noise of a quarter of the range; or random actions."""
-    good, space, rng = CONTROLLERS[env], gym.make(env).action_space, np.random.default_rng(seed)
-    space.seed(seed)
-    if kind != "noisy":
-        return (lambda obs: space.sample()) if kind == "random" else good
-    if space.shape:
-        return lambda obs: np.float32(np.clip(good(obs) + rng.normal(0, space.high / 2), space.low, space.high))
-    return lambda obs: good(obs) if rng.random() < 0.5 else space.sample()
+def cold_start(env, seed):
+    return trial.evaluate(ODAQ("MlpPolicy", gym.make(env), seed=seed).learn(PIECES * PIECE), env)
 
 
-def measure(env, kind, seed):
-    policy = behaviour(env, kind, seed)
-    if kind == "teacher":
-        return trial.evaluate(ODAQ("MlpPolicy", gym.make(env), max_cells=32, seed=seed).imitate(policy, STEPS), env)
-    return trial.evaluate(ODAQ("MlpPolicy", None, seed=seed).fit(Log.record(env, policy, STEPS, seed=seed), False), env)
+def returns(args):
+    print(f"| Task | Log | Its return | After `fit` | Each seed | Lowest | After {PIECES * PIECE:,} more | Each seed |")
+    print("|---" * 8 + "|")
+    with Parallel(args.jobs) as parallel:
+        for env in args.tasks:
+            for kind in args.kinds:
+                fitted, lowest, final = np.transpose(parallel(delayed(from_log)(env, kind, seed) for seed in args.seeds))
+                own = own_return(env, behaviour(env, kind, 0))
+                cells = env, kind, f"{own:.1f}", trial.describe(fitted, 1), f"{np.median(lowest):.0f}", trial.describe(final)
+                print("| " + " | ".join(cells) + " |", flush=True)
+            cold = parallel(delayed(cold_start)(env, seed) for seed in args.seeds)
+            print(f"| {env} | none | | | | | {trial.describe(cold)} |", flush=True)
 
 
-def own_return(env, kind):
-    policy = behaviour(env, kind, 0)
-    return trial.evaluate(SimpleNamespace(predict=lambda batch, **_: (np.array([policy(obs) for obs in batch]), None)), env)
+def sizes(args):
+    """A noisy controller of a plant with 8 coordinates and 3 actuators. Memory is traced in a second fit."""
+    controller, rng = lqr("Masts-v0", [0.6] * 4 + [0.15] * 4), np.random.default_rng(0)
+    print("\n| Rows | CPU s | Peak MB | Return |\n" + "|---" * 4 + "|")
+    for rows in (10_000, 100_000, 1_000_000):
+        log = Log.record(trial.make_vec_env("Masts-v0", 20), lambda obs: controller(obs) + rng.normal(0, 0.3, 3), rows, seed=0)
+        tracemalloc.start()
+        ODAQ("MlpPolicy", None, seed=0).fit(log, False)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        start = time.process_time()
+        model = ODAQ("MlpPolicy", None, seed=0).fit(log, False)
+        seconds = time.process_time() - start
+        print(f"| {rows:,} | {seconds:.1f} | {peak / 1e6:.0f} | {trial.evaluate(model, 'Masts-v0'):.0f} |", flush=True)
 
 
 def main():
-    kinds = ["good", "noisy", "random", "teacher"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tables", nargs="+", choices=["returns", "sizes"])
     parser.add_argument("--tasks", nargs="+", choices=CONTROLLERS, default=list(CONTROLLERS))
-    parser.add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
-    print("| Task | Source | Its return | Median return | Each seed |\n" + "|---" * 5 + "|")
-    with Parallel(-1) as parallel:
-        for env in args.tasks:
-            for kind in args.kinds:
-                *scores, own = parallel(
-                    [*(delayed(measure)(env, kind, seed) for seed in args.seeds), delayed(own_return)(env, kind)]
-                )
-                print(f"| {env} | {kind} | {own:.0f} | {trial.describe(scores)} |", flush=True)
+    for table in args.tables:
+        {"returns": returns, "sizes": sizes}[table](args)
 
 
 if __name__ == "__main__":

@@ -36,8 +36,9 @@ def zoo_settings(package: str, file: str, env_id: str) -> dict[str, Any]:
     settings = dict(entries.get(env_id) or entries["default"])
     if "policy_kwargs" in settings:
         settings["policy_kwargs"] = eval(settings["policy_kwargs"])  # as the Zoo reads it
-    if str(settings.get("learning_rate")).startswith("lin_"):
-        settings["learning_rate"] = LinearSchedule(float(settings["learning_rate"][4:]), 0, 1)
+    for key, value in settings.items():
+        if str(value).startswith("lin_"):
+            settings[key] = LinearSchedule(float(value[4:]), 0, 1)
     return settings
 
 
@@ -47,9 +48,9 @@ def evaluate(model: Any, env: str | Callable[[], gym.Env], episodes: int = EVALU
     return float(np.mean(evaluate_policy(model, envs, episodes, return_episode_rewards=True)[0]))
 
 
-def describe(scores: list[float]) -> str:
+def describe(scores: list[float], decimals: int = 0) -> str:
     """Two table cells: the median, and every seed's score."""
-    texts = [f"{score:.0f}" if abs(score) >= 10 else f"{score:.2f}" for score in [np.median(scores), *scores]]
+    texts = [f"{score:.{decimals}f}" if abs(score) >= 10 else f"{score:.2f}" for score in [np.median(scores), *scores]]
     return f"{texts[0]} | {', '.join(texts[1:])}"
 
 
