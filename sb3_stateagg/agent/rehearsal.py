@@ -39,7 +39,7 @@ def rehearse(estimator: FittedGP, random: bool) -> float:
     if episodes.mean() < CREDIBLE:
         return 0.0
 
-    with estimator.remembering(REAL_ROWS // 5 if random else REAL_ROWS):
+    with estimator.remembering(REAL_ROWS // 5 if random else REAL_ROWS, len(RATES) * REFITS_PER_STAGE * STEPS_PER_REFIT * ENVS):
         restore, x = snapshot(estimator, estimator.partition, task), simulator.reset(ENVS, ANYWHERE, rng)
         for rate in RATES:
             x = _practise(estimator, simulator, x, rate, 1 if random else 2, rng)

@@ -122,11 +122,12 @@ class Fitted(Estimator):
         self._habit = Habit(function, x, action, guess)
 
     @contextmanager
-    def remembering(self, most: int) -> Iterator[None]:
-        """Inside the block, the memory holds only about ``most`` of its rows. Those that are added are then dropped."""
-        whole, self.memory = self.memory, Memory(self.task.buffer_size)
+    def remembering(self, most: int, room: int = 0) -> Iterator[None]:
+        """Inside the block, the memory holds only about ``most`` of its rows, with ``room`` for more that are then dropped."""
+        whole, few = self.memory, self.memory.transitions.thinned(most)
         try:
-            self.memory.add(whole.transitions.thinned(most))
+            self.memory = Memory(len(few.reward) + room)
+            self.memory.add(few)
             yield
         finally:
             self.memory = whole

@@ -180,7 +180,7 @@ class FittedGP(Fitted):
             points = actions.taken(data.obs, data.action)
             design = Design(Modes(basis, np.vstack([points[:: len(points) // 4096 + 1], basis.points])), actions, self.tabular)
         if design.edition != batch.edition:
-            design.clear(self.task.buffer_size + len(data.action) - len(self.memory), len(self.memory))
+            design.clear(self.memory.capacity + len(data.action) - len(self.memory), len(self.memory))
             useful = not (self.tabular or actions.joint or data.terminated.all()) and 1 < actions.width <= effects.MAX_WIDTH
             self._trend = effects.Trend(basis, actions, data) if useful else None
         design.edition = None  # it is written in place, so an interruption must leave it stale
