@@ -25,10 +25,11 @@ from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.agent.arguments import Arguments, drop_network_arguments
 from sb3_stateagg.agent.buffers import read_buffer, write_buffer
 from sb3_stateagg.agent.exploration import Exploration
+from sb3_stateagg.agent.handover import anchor_to_memory, thin_random_log
 from sb3_stateagg.agent.imitation import Student, distil
 from sb3_stateagg.agent.migration import migrate_arguments
 from sb3_stateagg.agent.observations import ObservationCodec
-from sb3_stateagg.agent.offline import FitReport, anchor_to_memory, fit_transitions, thin_random_log, transfer, transitions_of
+from sb3_stateagg.agent.offline import FitReport, fit_transitions, transfer, transitions_of
 from sb3_stateagg.agent.rollout import Behaviour, Rollout
 from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.partitions import Partition
@@ -333,15 +334,31 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         Spaces and names come from the log, unless the model has its own. ``learn()`` goes on from here.
         Afterwards ``fit_report`` says how much of the policy rests on evidence; ``progress_bar`` also prints it.
         """
+        if not hasattr(log, "next_observations"):
+            raise TypeError(f"fit() takes a Log, not a {type(log).__name__}. Make one with Log.from_csv or Log.from_arrays.")
         if "policy" not in vars(self):
-            self.observation_space, self.action_space, self.spaces_from_log = log.observation_space, log.action_space, True
             self.observation_names = self.observation_names or log.observation_names
             self.action_names = self.action_names or log.action_names
-            self._setup_model()
+            self._take_spaces(log, from_log=True)
         self.policy.task.gamma = number("gamma", self.gamma, 0, 1)
-        self.fit_report = fit_transitions(self.policy, transitions_of(log, self.policy), progress_bar)
+        self.fit_report = fit_transitions(self.policy, transitions_of(log, self.policy, self.spaces_from_log), progress_bar)
         self.buffer_size = self.policy.task.buffer_size
+        self._meet_normalizer()
         return self
+
+    def _take_spaces(self, source: Any, from_log: bool) -> None:
+        """Set up a model that was made without an env."""
+        self.observation_space, self.action_space = source.observation_space, source.action_space
+        self.spaces_from_log = from_log
+        self._setup_model()
+
+    def _meet_normalizer(self) -> None:
+        """Before any step in the env, let ``predict`` take what its ``VecNormalize`` gives."""
+        normalization, wrapper = self.policy.normalization, self._vec_normalize_env
+        if self.env is not None and wrapper is not None and self.replay_buffer and not self.policy.explorer.steps:
+            normalization.connect(self.env, wrapper)
+            if normalization.active:
+                normalization.follow(wrapper, self.replay_buffer.transitions.obs)
 
     def imitate(self: A, teacher: Any, steps: int, callback: MaybeCallback = None, progress_bar: bool = False) -> A:
         """
@@ -360,11 +377,15 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
 
     def shrink(self: A, max_cells: int) -> A:
         """A new model that acts like this one with at most ``max_cells`` cells. It needs no env."""
-        arguments = {name: getattr(self, name) for name in _SHARED} | {"max_cells": integer("max_cells", max_cells, 1)}
+        if "bins" in (self.partition_kwargs or {}):
+            raise ValueError("shrink() cannot choose fewer cells for given bins. Let a new model imitate() this one.")
+        names = [*_SHARED, "exploration_initial_eps", "exploration_final_eps", "verbose", "tensorboard_log"]
+        arguments = {name: getattr(self, name) for name in names} | {"max_cells": integer("max_cells", max_cells, 1)}
         small = type(self)(self.policy_class, None, partition=self.partition_class, **arguments)  # type: ignore[arg-type]
-        small.observation_space, small.action_space = self.observation_space, self.action_space
-        small.spaces_from_log = self.spaces_from_log
-        small._setup_model()
+        try:
+            small._take_spaces(self, self.spaces_from_log)
+        except ValueError as error:
+            raise ValueError(f"Cannot shrink to {max_cells} cells. {error}") from error
         distil(self.policy, small.policy)
         if self.env is not None:
             small.set_env(self.env)
@@ -374,8 +395,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         """As in SB3, with any number of envs. A model that took its spaces from a log is refitted to those of ``env``."""
         env = self._wrap_env(maybe_make_env(env, self.verbose), self.verbose)
         if "policy" not in vars(self):
-            self.observation_space, self.action_space = env.observation_space, env.action_space
-            self._setup_model()
+            self._take_spaces(env, from_log=False)
         elif self.spaces_from_log and (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
             policy = self._build_policy(
                 vars(self) | {"observation_space": env.observation_space, "action_space": env.action_space}
@@ -393,6 +413,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         if self.seed is not None and self._unseeded_env:
             env.seed(self._lifetime_seed())
         self._unseeded_env = False
+        self._meet_normalizer()
 
     def _lifetime_seed(self) -> int:
         """With the saved seed alone, each piece of training would meet the same episodes."""

@@ -261,7 +261,7 @@ class AggregationPolicy(BasePolicy):
 
 def _check_names(*parts: Stateful) -> None:
     """Saved state is filed under these names, so a clash would lose some of it."""
-    taken = ["explorer", "normalization", "memory", "anchor"]
+    taken = ["explorer", "normalization", "memory", "inheritance", "anchor"]
     for part in parts:
         name = getattr(part, "name", "")
         if not name or "." in name or name in taken:

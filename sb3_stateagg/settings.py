@@ -4,8 +4,9 @@ import ast
 import dataclasses
 import math
 import pkgutil
+import warnings
 from collections.abc import Collection, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, ClassVar, TypeVar, get_args
 
 T = TypeVar("T")
 
@@ -94,6 +95,9 @@ def setting(default: Any, low: float = -math.inf, high: float = math.inf, option
 class Settings:
     """A dataclass that converts and checks every field declared with :func:`setting`."""
 
+    #: Settings that saved files may hold and that are now fixed, with their values.
+    retired: ClassVar[dict[str, Any]] = {}
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
@@ -111,7 +115,10 @@ class Settings:
 
 def build(cls: type[T], name: str, kwargs: Any, **defaults: Any) -> T:
     """Construct the dataclass ``cls`` from the user's argument called ``name``, laid over ``defaults``."""
-    given = keywords(name, kwargs)
+    given = dict(keywords(name, kwargs))
+    for key, fixed in getattr(cls, "retired", {}).items():
+        if given.pop(key, fixed) != fixed:
+            warnings.warn(f"{key} is no longer a setting of {cls.__name__}. Further learning uses {fixed}.", stacklevel=2)
     valid = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
     for key in given:
         if key not in valid:

@@ -26,7 +26,7 @@ LAYERS = [
     ["policies"],
     ["agent.rollout", "agent.teachers", "reading", "export"],
     ["agent.fitting", "agent.rehearsal", "plots"],
-    ["agent.offline", "agent.imitation"],
+    ["agent.offline", "agent.imitation", "agent.handover"],
     ["base"],
     ["algorithms"],
     ["zoo", "commands"],

@@ -8,8 +8,8 @@ from scipy.special import softmax
 from sb3_stateagg.partitions.scaling import Taming
 from sb3_stateagg.values import ActionSet
 from sb3_stateagg.values.basis import Basis
-from sb3_stateagg.values.cloning import SMALL_ERROR, Cloner, _Geometry, _loss, linear_loads
-from sb3_stateagg.values.habit import evenly, rarity
+from sb3_stateagg.values.cloning import SMALL_ERROR, Cloner, _Geometry, _loss
+from sb3_stateagg.values.coverage import evenly, rarity
 
 
 def basis_on(points):
@@ -19,7 +19,7 @@ def basis_on(points):
 
 def cloned(actions, x, labels, basis):
     cloner = Cloner(basis, actions, x, labels, np.ones(len(x)))
-    return cloner, cloner.fit(labels, cloner.nearest(linear_loads(actions, labels)))
+    return cloner, cloner.fit(labels, cloner.nearest(actions.linear_loads(labels)))
 
 
 @pytest.mark.parametrize("seed", range(3))

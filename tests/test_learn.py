@@ -2,6 +2,7 @@
 
 import csv
 import inspect
+import io
 import itertools
 import pydoc
 import sys
@@ -156,14 +157,23 @@ def test_settings_as_typed():
         max_cells=16.0,
         train_freq=[500, "step"],
         estimator="Fitted-GP",
-        partition_kwargs="dict(min_temperature='1e-3')",
-        estimator_kwargs={"noise": "2e-1", "learn_relevance": "False"},
+        partition_kwargs="dict(min_temperature='1e-3', standardize='False')",
+        estimator_kwargs={"noise": "2e-1"},
         seed=0,
     ).learn(1e3)
-    settings = {"partition_kwargs": {"min_temperature": 0.001}, "estimator_kwargs": {"noise": 0.2, "learn_relevance": False}}
+    settings = {"partition_kwargs": {"min_temperature": 0.001, "standardize": False}, "estimator_kwargs": {"noise": 0.2}}
     clean = ODAQ("MlpPolicy", "CartPole-v1", max_cells=16, train_freq=500, seed=0, **settings).learn(1000)
     assert snapshot(typed) == snapshot(clean)
     assert typed.learning_rate == 0.001 and type(typed.max_cells) is int
+
+
+def test_a_file_with_a_retired_setting_opens_and_acts_as_it_did():
+    model = ODAQ("MlpPolicy", "CartPole-v1", max_cells=8, seed=0).learn(300)
+    model.estimator_kwargs = {"learn_relevance": False}
+    model.save(file := io.BytesIO())
+    with pytest.warns(UserWarning, match="learn_relevance is no longer a setting"):
+        loaded = ODAQ.load(file)
+    np.testing.assert_array_equal(loaded.q_values(np.eye(4)), model.q_values(np.eye(4)))
 
 
 @each_algorithm

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks import plants  # noqa: F401  (it registers its envs)
 from sb3_stateagg import ODAQ, GridQ, Log, PASASarsa, cli
@@ -209,3 +211,50 @@ def test_a_log_of_state_numbers_meets_its_env():
     model = fitted(Log.from_arrays(**columns, truncations=recorded.truncations))
     model.set_env("FrozenLake-v1")
     assert (model.estimator, model.exploration_final_eps, len(model.learn(100).replay_buffer)) == ("fitted_table", 0.02, 1100)
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_few_cells_whose_centres_press_against_the_fences_still_copy_the_log(seed):
+    model = fitted(log := Log.record("CartPole-v1", balance, 1500, seed=seed), max_cells=16)
+    assert (model.predict(log.observations, deterministic=True)[0] == log.actions[:, 0]).mean() > 0.97
+
+
+def test_a_new_teacher_replaces_one_that_it_contradicts():
+    student = ODAQ("MlpPolicy", Contextual(), max_cells=16, seed=0).imitate(lambda obs: int(obs[1] > 0), 1500)
+    assert accuracy(student.imitate(lambda obs: int(obs[0] > 0), 500), Contextual()) > 0.95
+
+
+def test_a_short_log_does_not_undo_longer_training():
+    model = ODAQ("MlpPolicy", Contextual(), max_cells=16, seed=0).learn(2000)
+    model.fit(Log.record(Contextual(), lambda obs: int(obs[0] < 0), 600, seed=0), progress_bar=False)
+    assert len(model.replay_buffer) == 2600 and model.fit_report.departure > 0.9
+    assert accuracy(model, Contextual()) > 0.95
+
+
+def test_a_tiny_log_is_not_taken_for_random_play():
+    assert fitted(Log.record("CartPole-v1", balance, 50, seed=0)).fit_report.departure < 0.1
+
+
+@pytest.mark.parametrize("env_first", [True, False])
+def test_a_fitted_model_takes_normalised_observations(env_first, lqr_log):
+    env = VecNormalize(make_vec_env("Levitator-v0"), training=False, clip_obs=1000)
+    env.obs_rms.update(lqr_log.observations)
+    model = ODAQ("MlpPolicy", env if env_first else None, max_cells=8, seed=0).fit(lqr_log, progress_bar=False)
+    model.set_env(env)
+    actions = model.predict(env.normalize_obs(lqr_log.observations), deterministic=True)[0]
+    assert np.abs(actions - lqr_log.actions).mean() < 0.01
+
+
+def test_a_second_log_must_match_the_first():
+    def log(reach, names):
+        x = np.random.default_rng(0).uniform(-1, 1, (100, 2))
+        return Log.from_arrays(x, reach * x[:, :1], np.zeros(100), observation_names=names)
+
+    model = fitted(log(0.2, ["level", "flow"]))
+    with pytest.raises(ValueError, match="actions outside"):
+        model.fit(log(1.0, ["level", "flow"]))
+    with pytest.raises(ValueError, match="same order"):
+        model.fit(log(0.2, ["flow", "level"]))
+    with pytest.raises(TypeError, match=r"Log\.from_csv"):
+        model.fit("plant.csv")
+    assert len(model.replay_buffer) == 99

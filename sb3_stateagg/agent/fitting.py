@@ -9,9 +9,8 @@ from sb3_stateagg._utils.state import all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Fitted, Memory, Transitions
-from sb3_stateagg.values.habit import evenly
+from sb3_stateagg.values.coverage import evenly
 
-MAX_REMEMBERED = 1_000_000  # rows of a log; the memory grows to hold them
 DEMONSTRATIONS = 10_000  # the most that one call adds
 ROUGH_ROWS = 2048  # enough for values while only the demonstrations shape the cells
 PLACINGS = 3
@@ -27,23 +26,30 @@ def fitter(policy: AggregationPolicy, method: str) -> Fitted:
 
 
 @contextmanager
-def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, labels: np.ndarray) -> Iterator[None]:
-    """
-    Remember ``data``, and place the cells for taking the actions ``labels`` in its states.
-
-    The block may improve on that. Afterwards the values are fitted to the whole memory. An error undoes everything.
-    """
-    task, n = policy.task, len(data.reward)
-    with all_or_nothing(estimator, policy.partition, task, policy.arguments), one_thread():
-        task.buffer_size = policy.arguments.buffer_size = max(task.buffer_size, min(len(estimator.memory) + n, MAX_REMEMBERED))
+def adding(policy: AggregationPolicy, estimator: Fitted, data: Transitions) -> Iterator[None]:
+    """Remember ``data``, and after the block fit the values to the whole memory. An error undoes everything."""
+    task, partition, n = policy.task, policy.partition, len(data.reward)
+    with all_or_nothing(estimator, partition, task, policy.arguments), one_thread():
+        needed = min(len(estimator.memory) + n, estimator.max_remembered)
+        task.buffer_size = policy.arguments.buffer_size = max(task.buffer_size, needed)
         task.fixed, task.epsilon, task.randomness = False, 0.0, RANDOMNESS * estimator.factored
         earlier, estimator.memory = estimator.memory, Memory(task.buffer_size)
         if earlier:
             estimator.memory.add(earlier.transitions)
         estimator.memory.add(data)
-        policy.partition.gather(data.obs)
+        partition.sample, partition.sample_times = partition.sample.copy(), partition.sample_times.copy()  # written in place
+        partition.gather(data.obs)
         estimator.seen += n
+        yield
+        # A kernel fit acts on the mean of its last fits. A table needs more sweeps, since nothing smooths its values.
+        for _ in range(2 if estimator.smooths else 8):
+            estimator.refit()
 
+
+@contextmanager
+def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, labels: np.ndarray) -> Iterator[None]:
+    """As :func:`adding`, with the cells placed for taking the actions ``labels``. The block may improve on that."""
+    with adding(policy, estimator, data):
         rows = evenly(data.obs, DEMONSTRATIONS)
         x, labels = data.obs[rows], labels[rows]
         if estimator.anchor is not None:
@@ -54,9 +60,6 @@ def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, lab
             for _ in range(PLACINGS):
                 estimator.adapt()
         yield
-        # A kernel fit acts on the mean of its last fits. A table needs more sweeps, since nothing smooths its values.
-        for _ in range(2 if estimator.smooths else 8):
-            estimator.refit()
     policy.explorer.stay_near()
     policy.partition.postpone(FIRST_ADAPTATION)
 

@@ -9,13 +9,16 @@ from sb3_stateagg.agent.fitting import ROUGH_ROWS, copy_habit, fitter, fitting
 from sb3_stateagg.agent.teachers import Teacher
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Choice, Fitted, Function, Memory
-from sb3_stateagg.values.habit import evenly
+from sb3_stateagg.values.anchor import Anchor
+from sb3_stateagg.values.coverage import evenly
+from sb3_stateagg.values.habit import differs
 from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.simulator import Simulator
 from sb3_stateagg.values.trials import Trial
 
 STUDENT_RANDOMNESS = 0.1  # a student that strays a little learns how the teacher recovers
 GROWING = 0.4  # the share of the steps in which the partition places the cells; gradient descent then takes over
+DISPUTED = 0.2  # the share of its labels by which a teacher proves to be another one
 REFINEMENTS = 8  # per call, if they are at least 500 steps apart
 SHRINKING_ROUNDS, SHRINKING_STEPS, LABELS_PER_ROUND = 4, 500, 2500
 
@@ -25,21 +28,14 @@ class Student:
 
     def __init__(self, policy: AggregationPolicy, teacher: Teacher, steps: int) -> None:
         self.policy, self.teacher, self.estimator = policy, teacher, fitter(policy, "imitate")
-        earlier = self.estimator.anchor
-        self.anchor = None if earlier is None or earlier.logged else earlier
         self.interval = max(steps // REFINEMENTS, 500)
         self.due = self.estimator.seen + max(GROWING * steps, 500)
+        self.own: Anchor | None = None  # the labels of this call alone
+        self.disputed = 0  # those of them that the model did not expect
 
     def __call__(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
         label, explorer, estimator = self.teacher(obs, x, masks, per_env), self.policy.explorer, self.estimator
-        if self.anchor is None:
-            estimator.hold_to(x, label.action)
-            explorer.stay_near()
-        else:
-            self.anchor.add(x, label.action)
-        self.anchor = estimator.anchor
-        assert self.anchor is not None
-        self.anchor.since = estimator.seen + len(x)
+        self._note(x, masks, label.action)
         if estimator.seen >= self.due and estimator.smooths:
             estimator.refine(0.25)
             self.due += self.interval
@@ -47,9 +43,25 @@ class Student:
         explorer.rate, function = STUDENT_RANDOMNESS, estimator.function
         return label if function.pull is None else explorer.choose(function, x, masks, False)
 
+    def _note(self, x: np.ndarray, masks: np.ndarray, label: np.ndarray) -> None:
+        """Add labels to the anchor. Earlier demonstrations stay only while this teacher mostly agrees with them."""
+        estimator, earlier = self.estimator, self.estimator.anchor
+        if self.own is None:
+            self.own = Anchor.to(x, label, False, 0)
+            self.policy.explorer.stay_near()
+        else:
+            self.own.add(x, label)
+        if earlier is not None and earlier is not self.own and not earlier.logged:
+            earlier.add(x, label)
+            self.disputed += int(differs(estimator.function.best(x, masks), label).sum())
+            estimator.anchor = earlier if self.disputed < DISPUTED * max(self.own.shown.n_added, 200) else self.own
+        else:
+            estimator.anchor = self.own
+        estimator.anchor.since = estimator.seen + len(x)
+
     def finish(self) -> None:
         """Use the last labels too."""
-        if self.anchor is not None:
+        if self.own is not None:
             if not (self.estimator.smooths and self.policy.partition.fitted):
                 self.estimator.adapt()
             self.estimator.refine(1.0)

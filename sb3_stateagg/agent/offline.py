@@ -6,23 +6,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tqdm.auto import tqdm
 
-from sb3_stateagg._utils.threads import one_thread
-from sb3_stateagg.agent.fitting import DEMONSTRATIONS, copy_habit, fitter, fitting
+from sb3_stateagg.agent.fitting import DEMONSTRATIONS, adding, copy_habit, fitter, fitting
 from sb3_stateagg.agent.rehearsal import rehearse
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.values import Fitted, FittedGP, Memory, Transitions
-from sb3_stateagg.values.habit import Habit, evenly
+from sb3_stateagg.values import Fitted, FittedGP, Transitions
+from sb3_stateagg.values.coverage import evenly
+from sb3_stateagg.values.habit import Habit
 
 if TYPE_CHECKING:
     from sb3_stateagg.data import Log
 
-KEPT_ROWS = 1000  # of a log of random actions, at the least
 PLACING_ROWS = 16_384  # values that shape the cells are fitted to so many
 
 
 @dataclass(frozen=True)
 class FitReport:
-    """What a policy that was fitted to a log rests on. Print it."""
+    """What a policy that was fitted to a log rests on. Print it. Saved files name this class by its import path."""
 
     rows: int  #: transitions in the log
     used: int  #: those that the memory holds
@@ -36,20 +35,53 @@ class FitReport:
         )
 
 
-def transitions_of(log: "Log", policy: AggregationPolicy) -> Transitions:
-    """The rows of ``log``, checked against the policy's spaces."""
+def transitions_of(log: "Log", policy: AggregationPolicy, inferred: bool = False) -> Transitions:
+    """
+    The rows of ``log``, checked against the policy's spaces.
+
+    :param inferred: those spaces came from a log. An env's bounds clip an action, but that log's range did not.
+    """
     _check_sizes((log.observations.shape[1], log.actions.shape[1]), policy, "model")
+    codec, coordinates = policy.action_codec, policy.observations.coordinates
+    for logged, own in ((log.observation_names, coordinates.names), (log.action_names, codec.names)):
+        if logged and list(logged) != own and sorted(logged) == sorted(own):
+            raise ValueError(f"The log's columns are {list(logged)}, and the model's are {own}. Give them in the same order.")
+    margin = 0.01 * (codec.high - codec.low)
+    if inferred and ((log.actions < codec.low - margin) | (log.actions > codec.high + margin)).any():
+        raise ValueError(
+            f"The log has actions outside {codec.space}, the range of the model's first log. "
+            "Give both logs one action_space, and fit a new model."
+        )
     obs, next_obs = np.ascontiguousarray(log.observations), np.ascontiguousarray(log.next_observations)
     for x in (obs, next_obs):
         policy.partition.check(x, "the log's transition")
     ended = log.terminations | log.truncations
     columns = {"terminated": log.terminations, "follow": (~ended).astype(np.int64), "greedy": np.zeros(len(obs))}
-    return Transitions.of(obs, policy.action_codec.encode(log.actions), log.rewards, next_obs, **columns)
+    return Transitions.of(obs, codec.encode(log.actions), log.rewards, next_obs, **columns)
 
 
 def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: bool = False) -> FitReport:
-    """Copy the policy behind ``data``, and improve on it as far as the evidence goes."""
-    estimator = fitter(policy, "fit")
+    """
+    Copy the policy behind ``data``, and improve on it as far as the evidence goes.
+
+    A model with more experience of its own than that keeps its policy, and only learns from the transitions.
+    """
+    estimator, rows = fitter(policy, "fit"), len(data.reward)
+    if estimator.anchor is None and policy.explorer.steps >= rows:
+        with adding(policy, estimator, data):
+            shown = evenly(data.obs, DEMONSTRATIONS)
+            habit = Habit(policy.function, data.obs[shown], data.action[shown], None)
+            evidence = habit.evidence
+    else:
+        habit, evidence = _start_from(policy, estimator, data, progress_bar)
+    report = FitReport(rows, min(len(estimator.memory), rows), evidence, habit.departure(policy.function))
+    if progress_bar:
+        tqdm.write(str(report))
+    return report
+
+
+def _start_from(policy: AggregationPolicy, estimator: Fitted, data: Transitions, progress_bar: bool) -> tuple[Habit, float]:
+    """Returns what the log usually did, and the share of its states with evidence about other actions."""
     with tqdm(total=4, desc="Placing cells", disable=not progress_bar) as bar:
 
         def begin(step: str) -> None:
@@ -69,11 +101,7 @@ def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: 
                 evidence = max(evidence, rehearse(estimator, habit.random))
             begin("Fitting values")
         begin("Done")
-    rows = len(data.reward)
-    report = FitReport(rows, min(len(estimator.memory), rows), evidence, habit.departure(policy.function))
-    if progress_bar:
-        tqdm.write(str(report))
-    return report
+    return habit, evidence
 
 
 def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
@@ -82,6 +110,8 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
     if not old.memory or old.anchor is None:
         raise ValueError("The env's spaces differ from the log's, and the model was saved without the log: fit it again.")
     data = old.memory.transitions
+    if old.partition.frozen:
+        new.partition.adopt(old.partition)
     new.partition.check(data.obs, "the log's transition")
     action, labels = (new.action_codec.encode(old.action_codec.decode(a)) for a in (data.action, old.function.best(data.obs)))
     columns = {"terminated": data.terminated, "follow": data.follow, "greedy": data.greedy}
@@ -91,36 +121,6 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
     else:
         with fitting(new, estimator := fitter(new, "set_env"), data, labels):
             copy_habit(estimator)
-
-
-def thin_random_log(policy: AggregationPolicy) -> None:
-    """
-    Before a model's first own steps, forget most of a log of random actions. The anchor keeps the policy that it taught.
-
-    Random play spends its time where no good policy goes, and that many transitions would keep the cells there.
-    """
-    estimator = policy.estimator
-    if not isinstance(estimator, Fitted) or (anchor := estimator.anchor) is None or anchor.logged or not estimator.smooths:
-        return
-    data = estimator.memory.transitions
-    if estimator.seen == anchor.since and len(data.reward) > 2 * KEPT_ROWS and not data.greedy.any():
-        with one_thread():
-            sample = data.thinned(DEMONSTRATIONS)
-            if Habit(policy.function, sample.obs, sample.action, None).random:
-                estimator.memory = Memory(policy.task.buffer_size)
-                estimator.memory.add(data.thinned(max(KEPT_ROWS, len(data.reward) // 10)))
-
-
-def anchor_to_memory(policy: AggregationPolicy) -> None:
-    """After following a fixed policy: act, and later explore, near what it did."""
-    if isinstance(estimator := policy.estimator, Fitted) and estimator.memory and not policy.task.actions.joint:
-        data = estimator.memory.transitions
-        rows = evenly(data.obs, DEMONSTRATIONS)
-        estimator.hold_to(data.obs[rows], data.action[rows], logged=True)
-        if estimator.smooths and not (habit := estimator.habit).random:
-            estimator.hold_to(habit.x, habit.usual_action)
-        policy.explorer.stay_near()
-        estimator.refit()
 
 
 def _follow_values(estimator: Fitted, x: np.ndarray, action: np.ndarray) -> None:

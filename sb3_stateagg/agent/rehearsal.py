@@ -6,7 +6,7 @@ from sb3_stateagg._utils.state import snapshot
 from sb3_stateagg.agent.exploration import Boltzmann
 from sb3_stateagg.values import FittedGP, Transitions
 from sb3_stateagg.values.actions import NO_MASKS
-from sb3_stateagg.values.habit import evenly
+from sb3_stateagg.values.coverage import evenly
 from sb3_stateagg.values.simulator import Simulator
 from sb3_stateagg.values.trials import Trial
 
@@ -39,7 +39,8 @@ def rehearse(estimator: FittedGP, random: bool) -> float:
     if episodes.mean() < CREDIBLE:
         return 0.0
 
-    with estimator.remembering(REAL_ROWS // 5 if random else REAL_ROWS, len(RATES) * REFITS_PER_STAGE * STEPS_PER_REFIT * ENVS):
+    simulated = len(RATES) * REFITS_PER_STAGE * STEPS_PER_REFIT * ENVS
+    with estimator.remembering(REAL_ROWS // 5 if random else REAL_ROWS, simulated):
         restore, x = snapshot(estimator, estimator.partition, task), simulator.reset(ENVS, ANYWHERE, rng)
         for rate in RATES:
             x = _practise(estimator, simulator, x, rate, 1 if random else 2, rng)

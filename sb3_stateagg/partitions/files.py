@@ -13,6 +13,7 @@ from sb3_stateagg.partitions.base import Partition
 from sb3_stateagg.partitions.coordinates import Coordinates
 from sb3_stateagg.partitions.registry import PARTITIONS
 from sb3_stateagg.partitions.scaling import Taming
+from sb3_stateagg.settings import build
 
 
 def pack(partition: Partition) -> State:
@@ -67,7 +68,7 @@ def unpack(arrays: State) -> Partition:
     check_version(header["format"])
     space = header["coordinates"]
     coordinates = Coordinates(**space | {key: np.array(space[key]) for key in ("low", "high", "whole")})
-    partition = _find(header["name"])(**header["settings"]).setup(coordinates)
+    partition = build(_find(header["name"]), "its settings", header["settings"]).setup(coordinates)
     partition.load_state_dict(migrate_partition(arrays) if header["format"] == 1 else arrays)
     return partition
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,14 +19,15 @@ class SOMPartition(Codebook):
     """
     ``max_cells`` codevectors on a square lattice, all placed at the first adaptation.
 
+    The neighbourhood is one lattice step wide at first, and narrows as 1/adaptations.
+
     :param step_size: how far the winner moves towards a point at first; it falls as 1/sqrt(adaptations)
-    :param radius: the neighbourhood's first width, in lattice steps; it falls as 1/adaptations
     """
 
     step_size: float = setting(0.2, 0.0, 1.0)
-    radius: float = setting(1.0, 1e-3, 64.0)
 
     name: ClassVar[str] = "som"
+    retired: ClassVar[dict[str, Any]] = {"radius": 1.0}
 
     def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray:
         rng = self._rng()
@@ -42,7 +43,7 @@ class SOMPartition(Codebook):
         codebook = self.codebook.copy()
         z = self._encode(sample)[rng.integers(len(sample), size=draws)]
         columns = math.isqrt(self.n_cells - 1) + 1
-        kohonen_steps(z, fade * self.step_size / age**0.5, fade * self.radius / age, codebook, columns, self.code)
+        kohonen_steps(z, fade * self.step_size / age**0.5, fade / age, codebook, columns, self.code)
         self.centres = self._decode(codebook.T)
         self._index()
         self._measure(sample)

@@ -188,6 +188,7 @@ class ActionSet:
         self.sizes = np.where(self.levels > 0, self.levels, 2)
         self.firsts = self.sizes.cumsum() - self.sizes  # each factor's first score
         self.width = int(self.sizes.sum())
+        self.choices = self.per_score(self.levels > 0)  # which scores belong to choices
         self.listed = len(levels) == 1 and levels[0] > 0
         self.joint = positions is not None
         #: Points per state, and columns of values per cell.
@@ -235,7 +236,7 @@ class ActionSet:
 
     def gaps(self, scores: np.ndarray) -> float:
         """The typical difference that the choice of an action makes."""
-        first = scores[:, np.repeat(self.firsts, self.sizes)] * np.repeat(self.levels > 0, self.sizes)
+        first = scores[:, self.per_score(self.firsts)] * self.choices
         return float(np.abs(scores - first).mean())
 
     def temperatures(self, scores: np.ndarray, masks: np.ndarray = NO_MASKS, softness: float = 0.0) -> np.ndarray:
@@ -259,6 +260,30 @@ class ActionSet:
         out: np.ndarray = np.zeros((len(action), self.width), dtype)
         np.put_along_axis(out, *self.terms(action), axis=1)
         return out
+
+    def linear_loads(self, action: np.ndarray) -> np.ndarray:
+        """:meth:`loads` without the squares of the commands."""
+        loads = self.loads(action)
+        loads[:, self.firsts[self.levels == 0] + 1] = 0
+        return loads
+
+    def expected_loads(self, scores: np.ndarray, slips: np.ndarray) -> np.ndarray:
+        """
+        The mean :meth:`linear_loads` of a policy whose ``scores`` are logits, and commands before clipping.
+
+        :param slips: per factor, the chance of a uniformly random choice
+        """
+        odds = np.exp(scores - self.per_score(self.per_factor(np.maximum, scores)))
+        chances = odds * self.per_score((1 - slips) / self.per_factor(np.add, odds))
+        return np.where(self.choices, chances + self.per_score(slips / self.sizes), scores.clip(-1, 1))
+
+    def per_factor(self, reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Rows in the layout of the scores, reduced to a number for each factor."""
+        return reduce.reduceat(values, self.firsts, axis=-1)
+
+    def per_score(self, values: np.ndarray) -> np.ndarray:
+        """A number for each factor, repeated into the layout of the scores."""
+        return np.repeat(values, self.sizes, axis=-1)
 
     def part(self, scores: np.ndarray, action: np.ndarray) -> np.ndarray:
         """Each action's part of Q, given a row of scores for each."""

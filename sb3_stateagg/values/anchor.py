@@ -68,7 +68,10 @@ class Anchor:
         clone, slack = habit.clone, self.slack(seen)
         if slack or (self.logged and habit.evidence):
             clone = habit.cloned(self._best_allowed(function, habit, slack), clone.scores(habit.x))
-        pull = STRENGTH * (function.actions.gaps(function.scores(habit.x[::8])) + function.softness or 1.0)
+        actions, x = function.actions, habit.x[::8]
+        pull = STRENGTH * (actions.gaps(function.scores(x)) + function.softness or 1.0)
+        if actions.levels.any():  # an unsure clone has small logits, and must still outweigh the values
+            pull /= float(np.clip(actions.gaps(clone.scores(x)), 1e-4, 1))
         return replace(function.pulled(clone, pull), softness=pull)
 
     def frees(self, habit: Habit) -> bool:
@@ -84,8 +87,8 @@ class Anchor:
             usual = np.where(scatter > 0, habit.usual[:, actions.firsts], shown)
             reach = np.minimum(scatter, MAX_REACH) + 2 * slack
             return free.clip(usual - reach, usual + reach).clip(-1, 1)
-        most = np.repeat(np.maximum.reduceat(habit.usual, actions.firsts, axis=1), actions.sizes, axis=1)
-        scattered = np.repeat(scatter > 0, actions.sizes, axis=1)
+        most = actions.per_score(actions.per_factor(np.maximum, habit.usual))
+        scattered = actions.per_score(scatter > 0)
         allowed = np.where(scattered, habit.usual >= COMMON * most, actions.loads(shown) > 0)
         best = actions.greedy(scores, allowed).reshape(shown.shape)
         gain = actions.part(scores, free) - actions.part(scores, best)

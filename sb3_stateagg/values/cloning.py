@@ -22,6 +22,7 @@ RIDGES = np.geomspace(3e-4, 30, 11)
 WEIGHT_STEPS, GEOMETRY_STEPS = 25, 50
 GEOMETRY_PACE = 3.0  # relative to the weights, which can make up for much of a change in geometry
 PROBES = 6
+MIN_CELLS = 8  # with fewer, a poor fit cannot be told from random choices
 
 
 @kernel()
@@ -46,6 +47,8 @@ def _loss(scores: np.ndarray, labels: np.ndarray, levels: np.ndarray, importance
                 best, mass, chosen = -np.inf, 0.0, first + int(label)
                 for a in range(first, end):
                     best = max(best, scores[i, a])
+                if slips[f] == 0:  # what the floor under the exponent would hide
+                    total += importance[i] * max(best - scores[i, chosen] - 30.0, 0.0)
                 for a in range(first, end):
                     scores[i, a] = np.exp(max(scores[i, a] - best, -30.0))
                     mass += scores[i, a]
@@ -89,13 +92,6 @@ def _backpropagate(
             by_z[i, j] = -total
 
 
-def linear_loads(actions: ActionSet, action: np.ndarray) -> np.ndarray:
-    """A row of scores for each action: 1 for its choices, its commands as they are, and otherwise 0."""
-    loads = actions.loads(action)
-    loads[:, actions.firsts[actions.levels == 0] + 1] = 0
-    return loads
-
-
 def _slips(actions: ActionSet, shares: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """How often each choice was random, judged in the half of the states where its fitted ``shares`` are clearest."""
     slips, shown = np.zeros(len(actions.levels)), shown.reshape(len(shown), -1)
@@ -118,7 +114,7 @@ class Cloner:
 
     def __init__(self, basis: Basis, actions: ActionSet, x: np.ndarray, shown: np.ndarray, importance: np.ndarray) -> None:
         self.basis, self.actions, self.x, self.importance = basis, actions, x, importance
-        features, roots, loads = basis.features(x), np.sqrt(importance[:, None]), linear_loads(actions, shown)
+        features, roots, loads = basis.features(x), np.sqrt(importance[:, None]), actions.linear_loads(shown)
         weighted = features * roots
         energy, axes = eigh(weighted.T @ weighted, driver="evd", check_finite=False)
         energy, totals = np.maximum(energy, 0), axes.T @ (weighted.T @ (roots * loads))
@@ -129,7 +125,7 @@ class Cloner:
         best = np.argmin(misfit / np.maximum(len(x) - 1.5 * kept @ energy, 1) ** 2)
         self.ridge = RIDGES[best] * (0.1 if actions.levels.any() else 1)  # logits are larger than shares
         #: Per factor, the chance that a choice was made at random.
-        self.slips = _slips(actions, features @ (axes @ (kept[best, :, None] * totals)), shown)
+        self.slips = _slips(actions, features @ (axes @ (kept[best, :, None] * totals)), shown) * (len(basis) >= MIN_CELLS)
         #: Descent changes the weights in these units, along which the kernels are uncorrelated.
         self.unit = (axes / np.sqrt(energy + self.ridge)).T
         self._whitened = self.unit.astype(np.float32) @ features.T.astype(np.float32)  # a row per unit
@@ -176,10 +172,13 @@ class Cloner:
 
         weights, after = unpack(_descend(objective, start.size + len(unit), GEOMETRY_STEPS))
         taming, points = basis.taming, basis.points
-        if movable:
-            tamed = taming(points) + (after.centres - before.centres).T @ np.linalg.pinv(basis.metric)
-            points = np.ascontiguousarray(taming.undo(tamed.clip(*taming(taming.table[:2]))))
-        return replace(basis, metric=basis.metric @ after.turn, points=points, sharpness=np.exp(after.sharpness)), weights
+        tamed = taming(points) + (after.centres - before.centres).T @ np.linalg.pinv(basis.metric)
+        fenced = tamed.clip(*taming(taming.table[:2])) if movable else tamed
+        points = np.ascontiguousarray(taming.undo(fenced)) if movable else points
+        basis = replace(basis, metric=basis.metric @ after.turn, points=points, sharpness=np.exp(after.sharpness))
+        if (fenced != tamed).any():  # the weights belong to centres beyond the fences, where none may lie
+            weights = Cloner(basis, self.actions, self.x, action, self.importance).nearest(after.features(placed) @ weights.T)
+        return basis, weights
 
     def _gather(self, columns: np.ndarray) -> np.ndarray:
         return columns.T.astype(np.float32) @ self._whitened.T

@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,7 +34,6 @@ class FittedGP(Fitted):
     :param length_scale: multiplies the width of every kernel
     :param noise: the ridge penalty: the least variance of a return about its value, relative to the prior variance
     :param action_variance: the prior variance of what the effects of an action leave unexplained in its value
-    :param learn_relevance: stretch space along the directions in which the values change
     :param averaging: act on a moving average of the fits, over this share of the transitions so far
     """
 
@@ -43,11 +42,11 @@ class FittedGP(Fitted):
     length_scale: float = setting(1.0, 1e-3, 1e3)
     noise: float = setting(0.03, 1e-4, 1e4)
     action_variance: float = setting(0.01, 1e-6, 1e3)
-    learn_relevance: bool = setting(True)
     averaging: float = setting(0.07, 0.0, 1.0)
 
     name: ClassVar[str] = "fitted_gp"
     factored: ClassVar[bool] = True
+    retired: ClassVar[dict[str, Any]] = {"learn_relevance": True}
     learned: ClassVar[dict[str, str]] = {**Fitted.learned, **dict.fromkeys(("fitted_at", "chance", "trust", "tabular"), "")}
 
     def _start(self) -> None:
@@ -103,7 +102,7 @@ class FittedGP(Fitted):
             weights = self.inheritance.weights
             sample = guidance.mix_in(sample, inherited, weights + weights.mean() / 2, share, rng)
         self._needed = sample
-        if not self.learn_relevance or len(self.latest.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
+        if len(self.latest.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
             return Guide(sample)
         with one_thread():
             slopes = tuple(each for function in functions for each in guidance.slopes_of(function, sample))
@@ -154,6 +153,10 @@ class FittedGP(Fitted):
     def _interval(self) -> int:
         """A factorisation costs cells cubed. Spacing them out keeps the cost per step linear in the cells."""
         return max(self.task.train_freq, self.partition.n_cells**2 // 500)
+
+    @property
+    def max_remembered(self) -> int:
+        return min(super().max_remembered, MAX_CACHED_FEATURES // self.partition.max_cells)
 
     @property
     def smooths(self) -> bool:

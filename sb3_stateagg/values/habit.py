@@ -7,15 +7,16 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sb3_stateagg.partitions.base import cell_means
-from sb3_stateagg.values.actions import NO_MASKS, ActionSet
+from sb3_stateagg.values.actions import NO_MASKS
 from sb3_stateagg.values.basis import Basis
-from sb3_stateagg.values.cloning import Cloner, linear_loads
+from sb3_stateagg.values.cloning import Cloner
+from sb3_stateagg.values.coverage import rarity
 from sb3_stateagg.values.functions import Expansion, Function, Table
 
 NOTICEABLE = 0.05  # a difference between two commands: 2.5% of their range
 RANDOM = 0.85  # with this share of the variance of uniformly random actions, a log supports any action
 WIDESPREAD = 0.3  # scatter in fewer of the states is taken for the controller's own switching
-LANDMARKS = 128
+MIN_RANDOM = 200  # with fewer rows there are too few kernels to tell a poor fit from random actions
 REFINING = 2.6e6  # cells times demonstrations times rounds of descent, at full effort
 
 
@@ -28,19 +29,16 @@ class Habit:
 
     def __init__(self, function: Function, x: np.ndarray, action: np.ndarray, guess: np.ndarray | None) -> None:
         self.x, self.action, self.importance, self._function = x, action, rarity(x), function
-        actions, loads = function.actions, linear_loads(function.actions, action)
+        actions, loads = function.actions, function.actions.linear_loads(action)
         self._cloner = None
         if isinstance(function, Expansion):
             self._cloner = Cloner(function.basis, actions, x, action, self.importance)
         self.clone = self.cloned(action, loads if guess is None else guess)
         slips = np.zeros(len(actions.levels)) if self._cloner is None else self._cloner.slips
         #: The clone's chance of each choice, and its commands, in the layout of the scores.
-        self.usual = _expected_loads(actions, self.clone.scores(x), slips)
+        self.usual = actions.expected_loads(self.clone.scores(x), slips)
         self._residuals = loads - self.usual
-        self._misfit = np.add.reduceat(np.square(self._residuals), actions.firsts, axis=1)
-        uniform = np.where(actions.levels > 0, 1 - 1 / np.maximum(actions.levels, 1), 1 / 3)
-        #: Whether the actions hardly depend on the state.
-        self.random = bool((self._misfit.mean(axis=0) >= RANDOM * uniform).all())
+        self._misfit = actions.per_factor(np.add, np.square(self._residuals))
 
     def cloned(self, action: np.ndarray, guess: np.ndarray) -> Function:
         """A function on the same cells that takes ``action`` at ``x``, with scores as ``Cloner`` defines them."""
@@ -75,9 +73,17 @@ class Habit:
 
         # A poor fit leaves neighbouring states the same residual. Real scatter does not.
         jumps = np.square(self._residuals - self._residuals[_neighbours(function, self.x)]) / 2
-        noise = in_cell(np.add.reduceat(jumps, actions.firsts, axis=1))
+        noise = in_cell(actions.per_factor(np.add, jumps))
         real = (noise > 0.5 * in_cell(self._misfit)) & (noise > (NOTICEABLE / 2) ** 2 + 0.02 * (actions.levels > 0))
         return np.sqrt(noise) * real * (real.mean(axis=0) > WIDESPREAD)
+
+    @cached_property
+    def random(self) -> bool:
+        """Whether the actions hardly depend on the state."""
+        levels = self.clone.actions.levels
+        uniform = np.where(levels > 0, 1 - 1 / np.maximum(levels, 1), 1 / 3)
+        enough = len(self.x) >= MIN_RANDOM or self._cloner is None
+        return enough and bool((self._misfit.mean(axis=0) >= RANDOM * uniform).all()) and self.evidence > 0.5
 
     @property
     def evidence(self) -> float:
@@ -97,38 +103,12 @@ class Habit:
 
     def departure(self, function: Function) -> float:
         """The share of the states in which ``function`` does not take the usual action."""
-        change = function.best(self.x) - self.usual_action
-        return float((np.abs(change).reshape(len(change), -1) > NOTICEABLE).any(axis=1).mean())
+        return float(differs(function.best(self.x), self.usual_action).mean())
 
 
-def rarity(x: np.ndarray) -> np.ndarray:
-    """
-    How far each state is from the others, relative to the mean.
-
-    A good controller's log sits at its set point, but the brief transients are what the controller is for.
-    """
-    z = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300)
-    marks = z[np.random.default_rng(0).integers(len(z), size=LANDMARKS)]
-    squares = np.square(z).sum(axis=1, keepdims=True) + np.square(marks).sum(axis=1) - 2 * z @ marks.T
-    distances = np.sqrt(np.maximum(np.partition(squares, 2, axis=1)[:, 2], 0)) + 1e-6
-    return (distances / distances.mean()).clip(0.1, 5)
-
-
-def evenly(x: np.ndarray, most: int) -> np.ndarray:
-    """The numbers of at most ``most`` rows, in order. Crowded states are the likeliest to be left out."""
-    rows = np.arange(0, len(x), -(-len(x) // (5 * most)))
-    tickets = np.random.default_rng(0).exponential(size=len(rows)) / rarity(x[rows])
-    return rows[np.sort(np.argsort(tickets)[:most])]
-
-
-def _expected_loads(actions: ActionSet, scores: np.ndarray, slips: np.ndarray) -> np.ndarray:
-    def per_factor(reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
-        return np.repeat(reduce.reduceat(values, actions.firsts, axis=1), actions.sizes, axis=1)
-
-    odds = np.exp(scores - per_factor(np.maximum, scores))
-    slips, levels = np.repeat(slips, actions.sizes), np.repeat(actions.levels, actions.sizes)
-    chances = (1 - slips) * odds / per_factor(np.add, odds) + slips / np.maximum(levels, 1)
-    return np.where(levels > 0, chances, scores.clip(-1, 1))
+def differs(action: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Which rows of two batches of actions differ noticeably."""
+    return (np.abs(action - other).reshape(len(action), -1) > NOTICEABLE).any(axis=1)
 
 
 def _neighbours(function: Function, x: np.ndarray) -> np.ndarray:

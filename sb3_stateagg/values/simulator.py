@@ -12,9 +12,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sb3_stateagg.partitions.scaling import Taming
+from sb3_stateagg.values.coverage import rarity
 from sb3_stateagg.values.dynamics import Dynamics
 from sb3_stateagg.values.functions import Function
-from sb3_stateagg.values.habit import rarity
 from sb3_stateagg.values.memory import Transitions
 from sb3_stateagg.values.rewards import without_glitches
 from sb3_stateagg.values.support import FAMILIAR, Support
@@ -82,7 +82,8 @@ class Simulator:
     def evidence(self) -> float:
         """The share of the log's states at which the outcome of a random action is known."""
         z, rng = self._standardised(self.data.obs[self.spread[:1024]]), np.random.default_rng(0)
-        return float(1 - self._doubtful(self.dynamics.features(z, self.actions.random(len(z), rng))).mean())
+        varied = np.ptp(self.data.action) > 0
+        return float(varied and 1 - self._doubtful(self.dynamics.features(z, self.actions.random(len(z), rng))).mean())
 
     def reset(self, n: int, anywhere: float, rng: np.random.Generator) -> np.ndarray:
         """``n`` logged states: where episodes began, or with the chance ``anywhere`` any."""
@@ -104,7 +105,7 @@ class Simulator:
 
     def _key(self, z: np.ndarray, action: np.ndarray) -> np.ndarray:
         """Neighbours should have made the same choices too."""
-        return np.hstack([z, 0.2 * self.actions.loads(action)[:, np.repeat(self.actions.levels > 0, self.actions.sizes)]])
+        return np.hstack([z, 0.2 * self.actions.loads(action)[:, self.actions.choices]])
 
     def _doubtful(self, features: np.ndarray) -> np.ndarray:
         return (self.dynamics.error(features)[:, :-1] * ~self._rules.switches).max(axis=1) > MAX_ERROR

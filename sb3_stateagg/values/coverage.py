@@ -1,0 +1,25 @@
+"""Weigh and pick states so that they cover their region evenly, however crowded parts of it are."""
+
+import numpy as np
+
+LANDMARKS = 128
+
+
+def rarity(x: np.ndarray) -> np.ndarray:
+    """
+    How far each state is from the others, relative to the mean.
+
+    A good controller's log sits at its set point, but the brief transients are what the controller is for.
+    """
+    z = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300)
+    marks = z[np.random.default_rng(0).integers(len(z), size=LANDMARKS)]
+    squares = np.square(z).sum(axis=1, keepdims=True) + np.square(marks).sum(axis=1) - 2 * z @ marks.T
+    distances = np.sqrt(np.maximum(np.partition(squares, 2, axis=1)[:, 2], 0)) + 1e-6
+    return (distances / distances.mean()).clip(0.1, 5)
+
+
+def evenly(x: np.ndarray, most: int) -> np.ndarray:
+    """The numbers of at most ``most`` rows, in order. Crowded states are the likeliest to be left out."""
+    rows = np.arange(0, len(x), -(-len(x) // (5 * most)))
+    tickets = np.random.default_rng(0).exponential(size=len(rows)) / rarity(x[rows])
+    return rows[np.sort(np.argsort(tickets)[:most])]
