@@ -21,8 +21,8 @@ PIECES, PIECE = 4, 3000  # of learning on
 
 
 def learn_on(model, env):
-    """The lowest mean of 30 episodes after any piece of learning but the last, and the final return."""
-    lowest = min(trial.evaluate(model.learn(PIECE), env, 30) for _ in range(PIECES - 1))
+    """The lowest mean of 20 episodes after any piece of learning but the last, and the final return."""
+    lowest = min(trial.evaluate(model.learn(PIECE), env, 20) for _ in range(PIECES - 1))
     return lowest, trial.evaluate(model.learn(PIECE), env)
 
 
