@@ -105,3 +105,41 @@ def test_kohonen_rule():
     codebook = mu.T.copy()
     kohonen_steps(points, steps, radii, codebook, 4, 0)
     np.testing.assert_allclose(codebook.T, naive.kohonen(points, steps, radii, mu, 4))
+
+
+def test_a_settled_codebook_moves_its_share_of_the_way():
+    rng, means = np.random.default_rng(0), np.array([[-10.0], [10.0]])
+    partition = ODAPartition(max_cells=2, settle=0.1, initial_centres=means + 2)
+    partition.observe(means[rng.integers(2, size=30)] + rng.normal(size=(30, 1)))
+    assert (partition.adapt() == 0).all() and (partition.centres == means + 2).all()
+    partition.observe(means[rng.integers(2, size=4000)] + rng.normal(size=(4000, 1)))
+    assert (partition.adapt() == [0, 1]).all()
+    np.testing.assert_allclose(partition.centres - means, 2 * np.exp(-0.1), atol=0.02)
+
+
+def test_settling_waits_for_a_full_codebook():
+    x = np.random.default_rng(0).normal(size=(3000, 2))
+    settled, annealed = ODAPartition(max_cells=8, settle=0).fit(x), ODAPartition(max_cells=8).fit(x)
+    assert settled.n_cells == 8 and (settled.centres == annealed.centres).all()
+    np.testing.assert_allclose(settled.fit(x + 1).centres, annealed.centres)
+
+
+def test_settling_keeps_centres_that_the_data_cannot_judge():
+    given = [[0.0, -1.0], [0.5, 1.0], [100.0, 3.0]]
+    x = np.c_[np.random.default_rng(0).normal(size=500), np.zeros(500)]
+    centres = ODAPartition(max_cells=3, settle=0.1, initial_centres=given).fit(x).centres
+    assert centres[:, 1].tolist() == [-1, 1, 3] and centres[2, 0] > 99 and centres[0, 0] < 0
+
+
+def test_a_codebook_grows_from_its_initial_centres_and_is_saved(tmp_path):
+    x = np.random.default_rng(0).normal(size=(2000, 2))
+    partition = ODAPartition(max_cells=12, settle=0.1, initial_centres=np.eye(2)).fit(x)
+    assert partition.n_cells == 12 and partition.history[0, 1] <= 4
+    partition.save(tmp_path / "cells")
+    assert (ODAPartition.load(tmp_path / "cells").fit(x).centres == partition.fit(x).centres).all()
+
+
+@pytest.mark.parametrize("centres", [[], [1, 2], [[1, 2, 3]], [[1, 2], [3]], "grid", [[1, np.nan]], np.ones((5, 2))])
+def test_bad_initial_centres(centres):
+    with pytest.raises(ValueError, match="initial_centres"):
+        ODAPartition(max_cells=4, initial_centres=centres).observe(np.eye(2))

@@ -5,7 +5,7 @@ Reinforcement Learning" (Mavridis, Suriyarachchi and Baras).
 
 from copy import copy
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ MIN_DRAWS = 2000
 MAX_ROUNDS = 200
 HISTORY_ROWS = 1000
 POWER_ITERATIONS = 4
+SETTLED_TEMPERATURE = 0.5  # of the distortion
 
 
 @kernel()
@@ -60,11 +61,18 @@ class ODAPartition(Codebook):
     :param cooling: the factor by which the temperature falls (the paper's gamma)
     :param min_temperature: the codebook stops growing here, even below ``max_cells``
     :param step_schedule: the paper's step sizes beta: ``harmonic`` is 1/n, ``log`` falls as 1/(1 + n log n)
+    :param settle: stop annealing once the codebook is full, as Algorithm 1 does. Each later adaptation moves codevectors
+        about this share of the way to the mean of their points, so that values learned online can keep up.
+        By default annealing goes on.
+    :param initial_centres: the first codevectors, a row each, in place of a single one. A joint codevector ends with
+        its action, which for a Discrete space is 1 + its one-hot code.
     """
 
     cooling: float = setting(0.8, 0.01, 0.99)
     min_temperature: float = setting(1e-6, 1e-300)
     step_schedule: str = setting("harmonic", options=("harmonic", "log"))
+    settle: float | None = setting(None, 0.0, 1.0)
+    initial_centres: Any = None
 
     name: ClassVar[str] = "oda"
     learned: ClassVar[dict[str, str]] = {**Codebook.learned, "mass": "cells", "temperature": "", "history": "rounds three"}
@@ -74,11 +82,60 @@ class ODAPartition(Codebook):
         self.mass = np.ones(1)
         self.temperature = 0.0  # set from the first points that differ
         self.history = np.zeros((0, 3))  # temperature, cells and distortion after each round
+        if self.initial_centres is not None:
+            self._given_centres()
 
     def statistics(self) -> dict[str, float]:
         return {**super().statistics(), "temperature": self.temperature}
 
     def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray:
+        if self.initial_centres is not None and not self.n_adaptations:
+            self._place(sample, guide)
+            if limit == self.max_cells:  # as in fit(), which adapts only once
+                self._move(sample, limit, guide)
+            return np.zeros(self.n_cells, np.int64)
+        return self._move(sample, limit, guide)
+
+    def _move(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray:
+        if self.settle is not None and self.n_cells >= max(self.max_cells - self.max_cells // 100, 2):
+            return self._follow(sample, guide, self.settle)
+        return self._grow(sample, limit, guide)
+
+    def _given_centres(self) -> np.ndarray:
+        names = self.coordinates.names
+        try:
+            centres = np.array(self.initial_centres, dtype=float, order="C")
+        except (TypeError, ValueError):
+            centres = np.empty(0)
+        if centres.shape[1:] != (len(names),) or not 1 <= len(centres) <= self.max_cells:
+            raise ValueError(f"initial_centres needs 1 to {self.max_cells} (max_cells) rows, each with the numbers {names}.")
+        self.check(centres, "initial_centres, row")
+        return centres
+
+    def _place(self, sample: np.ndarray, guide: Guide | None) -> None:
+        """Start from the given codevectors. Distances need a sample, so this waits for the first adaptation."""
+        self.centres = self._given_centres()
+        self.mass = np.full(self.n_cells, 1 / self.n_cells)
+        self._rescale(sample, guide)
+        self._measure(sample)
+        self.temperature = max(2 * self.distortion, self.min_temperature)
+
+    def _follow(self, sample: np.ndarray, guide: Guide | None, share: float) -> np.ndarray:
+        """One pass of eq. 6-7 with steps that add up to ``share``. Nothing splits or merges."""
+        self._rescale(sample, guide)
+        self._measure(sample)
+        self.temperature = max(SETTLED_TEMPERATURE * self.distortion, self.min_temperature)
+        codebook, mass = self.codebook.copy(), np.maximum(self.mass, IDLE_MASS / self.n_cells / 2)
+        steps = np.full(len(sample), share / max(len(sample), 2))
+        anneal_steps(self._encode(sample), steps, codebook, mass, self.temperature, self.code)
+        # Add only the movement: encoding forgets where a centre lies beyond the data, or in a coordinate that is constant.
+        self.centres, self.mass = self.centres + (self._decode(codebook.T) - self._decode(self.codebook.T)), mass
+        self._index()
+        self._measure(sample)
+        return np.arange(self.n_cells)
+
+    def _grow(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray:
+        """Anneal, and give each codevector a cell."""
         before = copy(self)
         if self.n_cells == 1:
             self.centres = sample.mean(axis=0, keepdims=True)
