@@ -10,88 +10,190 @@ from pathlib import Path
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
+from gymnasium.envs.classic_control.cartpole import CartPoleEnv, CartPoleVectorEnv
 from joblib import Parallel, delayed
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
 from tqdm import tqdm
 
-from sb3_stateagg import ODAQ, SOMQ, GridQ, plots
+from sb3_stateagg import ODAQ, plots
 
 PAPER = {  # read from its Fig. 2: aggregate states -> steps balanced
     "Grid": {16: 10, 81: 30, 256: 140, 625: 245},
     "SOM": {16: 10, 81: 15, 256: 230, 625: 545},
-    "ODA, td_table": {56: 190, 118: 195, 136: 430, 202: 845, 252: 920},
+    "Joint, td_table, from a grid": {56: 190, 118: 195, 136: 430, 202: 845, 252: 920},
 }
 SIZES = (32, 56, 126, 252)
+MAX_STEPS = 1000
+N_ENVS = 32
+FIRST_TUNING_SEED = 100
 
-#: The online methods were each given the same search (--tune), on seeds other than the reported ones.
-SEARCH = {
-    "rate": (0.1, 0.3, 0.6),
-    "gamma": (0.95, 0.97, 0.99),
-    "exploration_initial_eps": (0.35, 1.0),
-    "exploration_final_eps": (0.02, 0.1, 0.2),
-    "own": (0.5, 1.0, 2.0),  # a factor on the setting that matters most to the method: see build()
-}
-METHODS = {  # name: class, its other arguments, and the search's choice
-    "Grid": (GridQ, {}, (0.6, 0.97, 1.0, 0.02, 0.5)),
-    "SOM": (SOMQ, {}, (0.6, 0.97, 1.0, 0.02, 0.5)),
-    "ODA, td_table": (ODAQ, {"estimator": "td_table"}, (0.6, 0.95, 0.35, 0.2, 0.5)),
-    "ODA, td_table, joint": (ODAQ, {"estimator": "td_table", "joint_actions": True}, (0.6, 0.97, 1.0, 0.02, 0.5)),
-    "ODA, td_gp": (ODAQ, {"estimator": "td_gp"}, (0.6, 0.97, 1.0, 0.02, 1.0)),
-    "ODA, fitted_table": (ODAQ, {"estimator": "fitted_table"}, None),
-    "ODA, fitted_gp": (ODAQ, {}, None),
-}
 GRID_BINS = {32: [1, 1, 4, 4], 56: [1, 1, 7, 4], 126: [1, 3, 7, 3], 252: [1, 3, 7, 6]}
 GRID_LIMITS = np.array([2.4, 1.0, 0.1, 0.8])  # as in the paper, the grid's limits are set by hand
+PAPER_LIMITS = np.array([1.0, 4.0, 1.0, 4.0])
+
+#: What --tune tries, for each of these settings that a method has.
+SEARCH = {
+    "gamma": (0.9, 0.95, 0.97, 0.99),
+    "rate": (0.3, 0.6, 1.0),  # the first learning rate
+    "initial_eps": (0.3, 1.0),
+    "final_eps": (0.02, 0.1),
+    "interval": (500, 1000, 2000),
+    "width": (0.25, 0.5, 1.0),  # of a grid, as a share of GRID_LIMITS
+    "step_size": (0.006, 0.025, 0.1),
+    "settle": (0.005, 0.015, 0.05, 0.15, 0.45, None),
+    "noise": (0.01, 0.1, 0.5),
+}
+PARTITION_KEYS = ("interval", "step_size", "settle")
+ESTIMATOR_KEYS = ("noise", "subtract", "by_need")
 
 
-def cartpole():
-    return gym.make("CartPole-v1", max_episode_steps=1000)
+def online(gamma, rate, initial_eps, final_eps, **own):
+    return {"estimator": "td_table", "gamma": gamma, "rate": rate, "initial_eps": initial_eps, "final_eps": final_eps, **own}
 
 
-def build(method, size, seed, choice=None):
-    algorithm, arguments, chosen = METHODS[method]
-    arguments = {**arguments, "max_cells": size if arguments.get("joint_actions") else size // 2}
-    if chosen:
-        arguments |= zip(SEARCH, choice or chosen, strict=True)
-        rate, own = arguments.pop("rate"), arguments.pop("own")
-        values, cells = {"step_decay": 0}, {}
-        if method == "Grid":
-            cells = {"bins": GRID_BINS[size], "low": -own * GRID_LIMITS, "high": own * GRID_LIMITS}
-        elif method == "SOM":
-            cells = {"step_size": 0.1 * own**2}
-        elif method == "ODA, td_gp":
-            values["noise"] = 0.5 * own**2
-        else:
-            cells = {"interval_growth": 0.25 * own}
-        arguments |= {"learning_rate": LinearSchedule(rate, 0, 1), "estimator_kwargs": values, "partition_kwargs": cells}
-        arguments["exploration_fraction"] = 0.8
-    return algorithm("MlpPolicy", make_vec_env(cartpole, 4), seed=seed, **arguments)
+JOINT, GP = {"joint_actions": True}, {"estimator": "td_gp", "noise": 0.1}
+TABLE = online(0.99, 0.6, 0.3, 0.02, interval=500, settle=0.15)
+JOINT_GP = online(0.97, 0.6, 0.3, 0.1, **JOINT, **GP, interval=2000, settle=0.15)
+METHODS = {
+    "Grid": online(0.99, 0.3, 0.3, 0.02, partition="grid", width=0.5),
+    "Fixed centres": online(0.97, 0.3, 0.3, 0.02, partition="som", interval=500, moves=False),
+    "SOM": online(0.97, 0.6, 0.3, 0.02, partition="som", interval=500, step_size=0.025),
+    "ODA, td_table": TABLE,
+    "ODA, td_table, by need": TABLE | {"by_need": True},
+    "ODA, td_gp": online(0.97, 0.6, 0.3, 0.1, **GP, interval=500, settle=0.15),
+    "ODA, fitted_table": {"estimator": "fitted_table"},
+    "ODA, fitted_gp": {"estimator": "fitted_gp"},
+    "Joint, td_table, as stated": online(0.9, 1.0, 1.0, 0.1, **JOINT, interval=500, settle=None, as_stated=True),
+    "Joint, td_table": online(0.97, 0.6, 0.3, 0.02, **JOINT, interval=2000, settle=0.05),
+    "Joint, td_table, from a grid": online(0.99, 0.6, 0.3, 0.02, **JOINT, interval=1000, settle=0.015, width=0.5),
+    "Joint, td_gp": JOINT_GP,
+    "Joint, td_gp, eq. 13": JOINT_GP | {"subtract": "cell"},
+}
 
 
-def balanced(method, size, seed, steps, episodes, choice=None):
-    """The final greedy policy's mean steps."""
-    model = build(method, size, seed, choice).learn(steps)
-    return evaluate_policy(model, make_vec_env(cartpole, min(episodes, 10), seed=10**6), episodes)[0]
+class CartPoles(VecEnv):
+    """CartPole-v1's equations on arrays, which is many times faster than stepping its envs one by one."""
+
+    render_mode = None
+
+    def __init__(self, n_envs):
+        super().__init__(n_envs, CartPoleEnv().observation_space, gym.spaces.Discrete(2))
+
+    def reset(self):
+        self.rng, self.age = np.random.default_rng(self._seeds[0]), np.zeros(self.num_envs, int)
+        self.state = self.rng.uniform(-0.05, 0.05, (self.num_envs, 4))
+        return self.state.astype(np.float32)
+
+    def step_async(self, actions):
+        _, speed, angle, spin = self.state.T
+        sin, cos = np.sin(angle), np.cos(angle)
+        push = (20.0 * actions - 10 + 0.05 * spin**2 * sin) / 1.1
+        turn = (9.8 * sin - cos * push) / (2 / 3 - 0.05 / 1.1 * cos**2)
+        self.state += 0.02 * np.array([speed, push - 0.05 / 1.1 * turn * cos, spin, turn]).T
+        self.age += 1
+
+    def step_wait(self):
+        fell = (np.abs(self.state[:, 0]) > 2.4) | (np.abs(self.state[:, 2]) > np.radians(12))
+        dones, infos = fell | (self.age >= MAX_STEPS), [{} for _ in range(self.num_envs)]
+        for i in dones.nonzero()[0]:
+            infos[i] = {"terminal_observation": self.state[i].astype(np.float32), "TimeLimit.truncated": not fell[i]}
+            self.state[i], self.age[i] = self.rng.uniform(-0.05, 0.05, 4), 0
+        return self.state.astype(np.float32), np.ones(self.num_envs, np.float32), dones, infos
+
+    def get_attr(self, attr_name, indices=None):
+        return [getattr(self, attr_name)] * self.num_envs
+
+    def env_is_wrapped(self, wrapper_class, indices=None):
+        return [False] * self.num_envs
+
+    def set_attr(self, *args, **kwargs):
+        raise NotImplementedError
+
+    env_method = set_attr
+
+    def close(self):
+        pass
 
 
-def run_all(calls, jobs):
-    return list(tqdm(Parallel(jobs, return_as="generator")(delayed(balanced)(*call) for call in calls), "runs", len(calls)))
+def shared_grid(bins, limits):
+    """Joint codevectors: the middle of each box of a grid, once with each action."""
+    axes = [(2 * np.arange(n) + 1) / n - 1 for n in bins]
+    states = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(bins)) * limits
+    return np.array([[*state, *action] for state in states for action in 1 + np.eye(2)])
 
 
-def tune(args):
-    rng = np.random.default_rng(0)
-    choices = [tuple(float(rng.choice(options)) for options in SEARCH.values()) for _ in range(args.tune)]
-    for method in (name for name, entry in METHODS.items() if entry[2]):
-        calls = [(method, SIZES[-1], seed, args.steps, 10, choice) for choice in choices for seed in (100, 101)]
-        scores = np.reshape(run_all(calls, args.jobs), (len(choices), -1)).mean(axis=1)
-        print(method, *(f"{choices[i]}: {scores[i]:.0f}" for i in np.argsort(-scores)), sep="\n  ", flush=True)
+def build(method, size, seed):
+    arguments = dict(method)
+    joint = "joint_actions" in arguments
+    cells = {key: arguments.pop(key) for key in PARTITION_KEYS if key in arguments}
+    values = {key: arguments.pop(key) for key in ESTIMATOR_KEYS if key in arguments}
+    if "rate" in arguments:
+        values["step_decay"] = 0
+        arguments |= {
+            "learning_rate": LinearSchedule(arguments.pop("rate"), 0, 1),
+            "exploration_initial_eps": arguments.pop("initial_eps"),
+            "exploration_final_eps": arguments.pop("final_eps"),
+            "exploration_fraction": 0.8,
+        }
+    if "width" in arguments:
+        bins, limits = GRID_BINS[size], arguments.pop("width") * GRID_LIMITS
+        cells |= {"initial_centres": shared_grid(bins, limits)} if joint else {"bins": bins, "low": -limits, "high": limits}
+    if not arguments.pop("moves", True):
+        cells["step_size"] = 0
+    if arguments.pop("as_stated", False):
+        # The largest of the paper's grids that fits; distances in the env's units, with forces 20 apart; steps of 1/n^(2/3).
+        cells["initial_centres"] = shared_grid([int((size / 2) ** 0.25)] * 4, PAPER_LIMITS)
+        cells |= {"divergence": "mahalanobis", "precision": np.diag([1, 1, 1, 1, 200, 200])}
+        arguments["learning_rate"], values["step_decay"] = method["rate"], 2 / 3
+    arguments |= {"max_cells": size if joint else size // 2, "partition_kwargs": cells, "estimator_kwargs": values}
+    return ODAQ("MlpPolicy", CartPoles(N_ENVS), seed=seed, **arguments)
+
+
+def evaluate(model, episodes):
+    """The greedy policy's mean steps in Gymnasium's own CartPole, with all episodes side by side."""
+    env = CartPoleVectorEnv(episodes, MAX_STEPS)
+    obs, _ = env.reset(seed=10**6)
+    going, actions, steps = np.ones(episodes, bool), np.zeros(episodes, int), 0
+    while going.any():
+        actions[going] = model.predict(obs[going], deterministic=True)[0]
+        steps += going.sum()
+        obs, _, terminated, truncated, _ = env.step(actions)
+        going &= ~(terminated | truncated)
+    return steps / episodes
+
+
+def balanced(method, size, seed, steps, episodes):
+    steps = steps if "rate" in method else steps // 8
+    return evaluate(build(method, size, seed).learn(steps, log_interval=None), episodes)
+
+
+def run_all(calls, jobs, name):
+    results = Parallel(jobs, return_as="generator")(delayed(balanced)(*call) for call in calls)
+    return np.array(list(tqdm(results, name, len(calls), leave=False, disable=None)))
+
+
+def tune(name, args):
+    """One run of each random choice of settings, size and seed. Single runs are noisy, so a regression judges each value."""
+    rng, method = np.random.default_rng(0), METHODS[name]
+    space = {key: values for key, values in SEARCH.items() if key in method}
+    choices = [{key: values[rng.integers(len(values))] for key, values in space.items()} for _ in range(args.tune)]
+    sizes = np.resize(args.sizes, args.tune)
+    calls = [(method | each, int(sizes[i]), FIRST_TUNING_SEED + i, args.steps, 10) for i, each in enumerate(choices)]
+    scores = run_all(calls, args.jobs, name)
+    for size in set(sizes):
+        scores[sizes == size] -= scores[sizes == size].mean()
+    used = np.array([[each[key] == value for key in space for value in space[key]] for each in choices], float)
+    used -= used.mean(axis=0)
+    effects = iter(np.linalg.solve(used.T @ used + np.eye(used.shape[1]), used.T @ scores))
+    print(f"{name}: steps gained by each value")
+    for key, values in space.items():
+        print(f"  {key}:", ", ".join(f"{value} {next(effects):+.0f}" for value in values), flush=True)
 
 
 def figure_1(steps, path):
     recorder = plots.GrowthRecorder()
-    build("ODA, td_table", SIZES[-1], 0).learn(steps, recorder)
+    build(METHODS["ODA, td_table"], SIZES[-1], 0).learn(steps, recorder)
     growing = [each for each in recorder.snapshots if each.n_cells < SIZES[-1] // 2]
     shown = [growing[i] for i in np.linspace(0, len(growing) - 1, 4).astype(int)] + recorder.snapshots[-1:]
     figure, axes = plt.subplots(2, 3, figsize=(9, 5.5), sharex=True, sharey=True, layout="constrained")
@@ -107,43 +209,47 @@ def figure_1(steps, path):
 
 
 def figure_2(sizes, scores, path):
-    figure, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")
-    for method, medians in zip(METHODS, np.median(scores, axis=2), strict=True):
-        (line,) = ax.plot(sizes, medians, "o-", label=method)
-        if method in PAPER:
-            ax.plot(*zip(*PAPER[method].items(), strict=True), "x:", color=line.get_color(), label="  the paper's")
-    ax.set(xlabel="aggregate states", ylabel="steps balanced (median over seeds)", xscale="log")
-    ax.set_xticks([16, *SIZES, 625], labels=[16, *SIZES, 625])
-    ax.minorticks_off()
-    figure.legend(loc="outside right center")
+    figure, axes = plt.subplots(1, 2, figsize=(11, 6), sharey=True, layout="constrained")
+    for name, rows in scores.items():
+        ax = axes[int("joint_actions" in METHODS[name])]
+        (line,) = ax.plot(sizes, np.median(rows, axis=1), "o-", label=name)
+        if name in PAPER:
+            label = "ODA" if "joint_actions" in METHODS[name] else name
+            ax.plot(*zip(*PAPER[name].items(), strict=True), "x:", color=line.get_color(), label=f"The paper's {label}")
+    for ax, title in zip(axes, ("Cells that the actions share", "Joint codevectors"), strict=True):
+        ax.set(xlabel="aggregate states", xscale="log", title=title, xlim=(14, 700))
+        ax.set_xticks([16, *SIZES, 625], labels=[16, *SIZES, 625])
+        ax.minorticks_off()
+        if ax.lines:
+            ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=2)
+    axes[0].set_ylabel("steps balanced (median over seeds)")
     figure.savefig(path, dpi=90)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=200_000, help="of training; the fitted estimators get a quarter")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=200_000, help="of training; the fitted estimators get an eighth")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--sizes", type=int, nargs="+", choices=SIZES, default=SIZES)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS), metavar="ROW", help="of the table")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--quick", action="store_true", help="a few seconds, to see that it runs")
     parser.add_argument("--tune", type=int, metavar="N", help="instead, try N random settings for each online method")
     parser.add_argument("--output", type=Path, default=".", help="the folder for the figures")
     args = parser.parse_args()
     if args.tune:
-        return tune(args)
-    sizes, seeds, steps, episodes = (SIZES[:2], 1, 1500, 2) if args.quick else (SIZES, args.seeds, args.steps, 100)
+        for name in (name for name in args.methods if "rate" in METHODS[name]):
+            tune(name, args)
+        return
+    sizes, seeds, steps, episodes = (SIZES[:1], 1, 2500, 2) if args.quick else (args.sizes, args.seeds, args.steps, 100)
 
-    calls = [
-        (method, size, seed, steps if METHODS[method][2] else steps // 4, episodes)
-        for method in METHODS
-        for size in sizes
-        for seed in range(seeds)
-    ]
-    scores = np.reshape(run_all(calls, args.jobs), (len(METHODS), len(sizes), seeds))
-    print("| Median (least to most) | " + " | ".join(map(str, sizes)) + " |\n" + "|---" * (1 + len(sizes)) + "|")
-    for method, rows in zip(METHODS, scores, strict=True):
-        print(
-            f"| {method} | " + " | ".join(f"{np.median(row):.0f} ({row.min():.0f} to {row.max():.0f})" for row in rows) + " |"
-        )
+    print("| Median (quartiles) | " + " | ".join(map(str, sizes)) + " |\n" + "|---" * (1 + len(sizes)) + "|")
+    scores = {}
+    for name in args.methods:
+        calls = [(METHODS[name], size, seed, steps, episodes) for size in sizes for seed in range(seeds)]
+        scores[name] = run_all(calls, args.jobs, name).reshape(len(sizes), seeds)
+        entries = ("{:.0f} ({:.0f} to {:.0f})".format(*np.quantile(row, [0.5, 0.25, 0.75])) for row in scores[name])
+        print(f"| {name} | " + " | ".join(entries) + " |", flush=True)
     args.output.mkdir(parents=True, exist_ok=True)
     figure_1(steps, args.output / "oda_fig1.png")
     figure_2(sizes, scores, args.output / "oda_fig2.png")

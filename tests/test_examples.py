@@ -6,6 +6,7 @@ import runpy
 
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 from PIL import Image
 
 from tests.helpers import ROOT
@@ -69,6 +70,21 @@ def test_oda_cartpole(run, tmp_path):
     table = run("oda_cartpole.py --quick --jobs 1")
     assert all(f"| {method} |" in table for method in ("Grid", "SOM", "ODA, td_table", "ODA, td_gp", "ODA, fitted_gp"))
     assert drawn(tmp_path / "oda_fig1.png") and drawn(tmp_path / "oda_fig2.png")
+    assert "width: 0.25" in run("oda_cartpole.py --tune 3 --methods Grid --steps 500 --jobs 1")
+
+
+def test_oda_cartpole_trains_on_gymnasiums_dynamics():
+    envs, single = runpy.run_path(str(ROOT / "examples" / "oda_cartpole.py"))["CartPoles"](1), CartPoleEnv()
+    envs.seed(0), envs.reset()
+    ends = 0
+    for action in np.random.default_rng(0).integers(2, size=(300, 1)):
+        single.reset()
+        single.state = envs.state[0].copy()
+        (expected, reward, terminated, _, _), (obs, rewards, dones, infos) = single.step(action[0]), envs.step(action)
+        np.testing.assert_allclose(infos[0].get("terminal_observation", obs[0]), expected, atol=1e-6)
+        assert (rewards[0], dones[0]) == (reward, terminated)
+        ends += terminated
+    assert ends > 5
 
 
 PAGES = [
