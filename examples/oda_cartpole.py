@@ -17,6 +17,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from tqdm import tqdm
 
 from sb3_stateagg import ODAQ, plots
+from sb3_stateagg.partitions import Guide
+from sb3_stateagg.values.online import TDTable
 
 PAPER = {  # read from its Fig. 2: aggregate states -> steps balanced
     "Grid": {16: 10, 81: 30, 256: 140, 625: 245},
@@ -37,31 +39,45 @@ SEARCH = {
     "gamma": (0.9, 0.95, 0.97, 0.99),
     "rate": (0.3, 0.6, 1.0),  # the first learning rate
     "initial_eps": (0.3, 1.0),
-    "final_eps": (0.02, 0.1),
-    "interval": (500, 1000, 2000),
+    "final_eps": (0.02, 0.1, 0.2),
+    "interval": (100, 500, 1000, 2000),
     "width": (0.25, 0.5, 1.0),  # of a grid, as a share of GRID_LIMITS
     "step_size": (0.006, 0.025, 0.1),
     "settle": (0.005, 0.015, 0.05, 0.15, 0.45, None),
-    "noise": (0.01, 0.1, 0.5),
+    "noise": (0.01, 0.1, 0.5, 1.5),
 }
 PARTITION_KEYS = ("interval", "step_size", "settle")
-ESTIMATOR_KEYS = ("noise", "subtract", "by_need")
+ESTIMATOR_KEYS = ("noise", "subtract")
+
+
+class TableByNeed(TDTable):
+    """Draws cells to the states of high value, where a good policy spends its time."""
+
+    def guide(self):
+        partition = self.partition
+        points = partition.sample[: partition.seen]
+        values = self.function.scores(points).max(axis=1)
+        if not np.ptp(values):
+            return None
+        need = np.exp(np.minimum((values - values.mean()) / values.std(), 3))
+        rng = np.random.default_rng([partition.seed, partition.seen])
+        return Guide(points[rng.choice(len(points), len(points), p=need / need.sum())])
 
 
 def online(gamma, rate, initial_eps, final_eps, **own):
     return {"estimator": "td_table", "gamma": gamma, "rate": rate, "initial_eps": initial_eps, "final_eps": final_eps, **own}
 
 
-JOINT, GP = {"joint_actions": True}, {"estimator": "td_gp", "noise": 0.1}
+JOINT, GP = {"joint_actions": True}, {"estimator": "td_gp"}
 TABLE = online(0.99, 0.6, 0.3, 0.02, interval=500, settle=0.15)
-JOINT_GP = online(0.97, 0.6, 0.3, 0.1, **JOINT, **GP, interval=2000, settle=0.15)
+JOINT_GP = online(0.97, 0.6, 0.3, 0.1, **JOINT, **GP, noise=0.1, interval=2000, settle=0.15)
 METHODS = {
     "Grid": online(0.99, 0.3, 0.3, 0.02, partition="grid", width=0.5),
     "Fixed centres": online(0.97, 0.3, 0.3, 0.02, partition="som", interval=500, moves=False),
     "SOM": online(0.97, 0.6, 0.3, 0.02, partition="som", interval=500, step_size=0.025),
     "ODA, td_table": TABLE,
-    "ODA, td_table, by need": TABLE | {"by_need": True},
-    "ODA, td_gp": online(0.97, 0.6, 0.3, 0.1, **GP, interval=500, settle=0.15),
+    "ODA, td_table, by need": TABLE | {"estimator": TableByNeed},
+    "ODA, td_gp": online(0.97, 0.3, 1.0, 0.2, **GP, noise=1.5, interval=100, settle=0.45),
     "ODA, fitted_table": {"estimator": "fitted_table"},
     "ODA, fitted_gp": {"estimator": "fitted_gp"},
     "Joint, td_table, as stated": online(0.9, 1.0, 1.0, 0.1, **JOINT, interval=500, settle=None, as_stated=True),
@@ -193,8 +209,8 @@ def tune(name, args):
 
 def figure_1(steps, path):
     recorder = plots.GrowthRecorder()
-    build(METHODS["ODA, td_table"], SIZES[-1], 0).learn(steps, recorder)
-    growing = [each for each in recorder.snapshots if each.n_cells < SIZES[-1] // 2]
+    build(TABLE | {"interval": 100}, SIZES[-1], 0).learn(steps, recorder)
+    growing = [each for each in recorder.snapshots if each.n_cells < recorder.snapshots[-1].n_cells]
     shown = [growing[i] for i in np.linspace(0, len(growing) - 1, 4).astype(int)] + recorder.snapshots[-1:]
     figure, axes = plt.subplots(2, 3, figsize=(9, 5.5), sharex=True, sharey=True, layout="constrained")
     for ax, partition in zip(axes.flat, shown, strict=False):

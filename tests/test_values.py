@@ -68,19 +68,6 @@ def test_online_step_is_the_papers(subtract, joint, rule):
     np.testing.assert_allclose(cell_values(ours), values, atol=1e-9)
 
 
-@pytest.mark.parametrize("joint", [False, True])
-@pytest.mark.parametrize("estimator", ["td_table", "td_gp"])
-def test_by_need_draws_cells_to_high_values(estimator, joint):
-    """Rewards rise with the first coordinate. Blocks of any size give the same cells."""
-    block = random_block(1500)
-    plain, whole, pieces = (make_learner(estimator=estimator, joint=joint, by_need=need) for need in (False, True, True))
-    plain.update(block, 0.3), whole.update(block, 0.3)
-    for start in range(0, 1500, 70):
-        pieces.update(block.rows(slice(start, start + 70)), 0.3)
-    assert whole.partition.centres[:, 0].mean() > plain.partition.centres[:, 0].mean() + 0.2
-    np.testing.assert_allclose(pieces.partition.centres, whole.partition.centres, atol=1e-6)
-
-
 def test_td_gp_is_eq_11_and_12_and_factorises_once_per_partition(monkeypatch):
     calls, inverse = [], functions.inverse
     monkeypatch.setattr(functions, "inverse", lambda matrix: calls.append(1) or inverse(matrix))

@@ -12,7 +12,6 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import inlined, kernel
 from sb3_stateagg._utils.state import State
-from sb3_stateagg.partitions import Guide
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.base import Estimator
 from sb3_stateagg.values.basis import CHUNK, Basis
@@ -22,7 +21,6 @@ from sb3_stateagg.values.rewards import FAR, RECURRENCES
 
 LOSS_WINDOW = 1000
 SETTLED = 100  # steps after which the rewards so far say what an ordinary one is
-MAX_NEED = 3.0  # standard deviations above the mean value, so that a few states cannot draw all cells
 _UNWEIGHTED = np.empty(0)
 _NO_CELLS = np.empty(0, np.int64)
 
@@ -143,13 +141,11 @@ class TDTable(Estimator):
     :param weight_by_probability: also divide it by the chance of the action, as the PASA paper does
     :param initial_value: where every value starts; the papers take 0. By default it is 0 once an episode has
         terminated, and until then the first reward repeated for ever, so that an offset of the rewards changes no action.
-    :param by_need: draw cells to the states of high value, where a good policy spends its time; by default they follow visits
     """
 
     step_decay: float = setting(0.3, 0.0, 1.0)
     weight_by_probability: bool = setting(False)
     initial_value: float | None = setting(None)
-    by_need: bool = setting(False)
 
     name: ClassVar[str] = "td_table"
     learned: ClassVar[dict[str, str]] = {**Estimator.learned, "ordinary": "four"}
@@ -166,19 +162,6 @@ class TDTable(Estimator):
             self._learn(block.rows(slice(first)), learning_rate)
             self.function, block = replace(self.function, offset=0.0), block.rows(slice(first, None))
         self._learn(block, learning_rate)
-
-    def guide(self) -> Guide | None:
-        partition = self.partition
-        if not self.by_need or partition.coordinates.states or not partition.seen:
-            return None
-        points = partition.sample[: partition.seen]
-        states = np.ascontiguousarray(points[:, : points.shape[1] - self.actions.embedding.shape[1]])
-        values = self.function.scores(states).max(axis=1)
-        if not np.ptp(values):
-            return None
-        need = np.exp(np.minimum((values - values.mean()) / (values.std() or 1.0), MAX_NEED))
-        rng = np.random.default_rng([partition.seed, partition.seen])
-        return Guide(points[rng.choice(len(points), len(points), p=need / need.sum())])
 
     def _learn(self, block: Transitions, rate: float) -> None:
         assert isinstance(self.function, Table)
