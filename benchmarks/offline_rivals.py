@@ -53,18 +53,19 @@ def timed(env, train):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tasks", nargs="+", choices=RIVALS, default=list(RIVALS))
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=["noisy", "random"])
-    parser.add_argument("--updates", type=int, default=10_000, help="gradient steps of each rival")
+    parser.add_argument("--updates", type=int, default=5000, help="gradient steps of each rival")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     args = parser.parse_args()
     torch.set_num_threads(1)
     ODAQ("MlpPolicy", None).fit(Log.record("CartPole-v1", behaviour("CartPole-v1", "noisy", 0), 1000), False)  # compiles
     print("| Task | Log | Its return | Method | Median return | Each seed | CPU s |\n" + "|---" * 7 + "|")
-    for env, rivals in RIVALS.items():
+    for env in args.tasks:
         for kind in args.kinds:
             logs = {seed: Log.record(env, behaviour(env, kind, seed), 10_000, seed=seed) for seed in args.seeds}
             own = own_return(env, behaviour(env, kind, 0))
-            for name, config in {"ODAQ": None, **rivals}.items():
+            for name, config in {"ODAQ": None, **RIVALS[env]}.items():
                 runs = [
                     timed(env, partial(rival, config, log, args.updates, seed))
                     if config

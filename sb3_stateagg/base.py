@@ -319,6 +319,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         self._require_env()
         teacher = self._teacher()
         self.policy.task.fixed = teacher is not None
+        self.policy.task.demonstrated = self.policy.explorer.head_start > 0
         thin_random_log(self.policy)
         self._run(
             teacher or self._explore, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar

@@ -258,3 +258,14 @@ def test_a_second_log_must_match_the_first():
     with pytest.raises(TypeError, match=r"Log\.from_csv"):
         model.fit("plant.csv")
     assert len(model.replay_buffer) == 99
+
+
+def test_a_log_at_its_set_point_is_no_long_tail_even_after_the_anchor_is_gone(lqr_log, monkeypatch):
+    monkeypatch.setattr("sb3_stateagg.values.anchor.LIFE", 200)
+    model = fitted(lqr_log, max_cells=80)
+    model.set_env(PLANT)
+    adaptations = model.partition.n_adaptations
+    model.learn(1600)
+    assert model.policy.anchor is None and model.partition.n_adaptations >= adaptations + 2
+    knees, x = model.partition.taming.table[3], lqr_log.observations
+    assert ((knees == 0) | (knees > 0.1 * x.std(axis=0))).all()

@@ -17,7 +17,11 @@ from sb3_stateagg.values.habit import Habit
 from sb3_stateagg.values.memory import Memory, Transitions
 
 CAPACITY = 20_000
-RELEASE = 10_000  # steps of the model's own, over which the anchor loosens and after which it is dropped
+RELEASE = 10_000  # steps of the model's own, over which the anchor loosens
+#: It is dropped after so many. Until then the policy is a clone of the greedy actions on the visited states, which is
+#: smoother than values that have seen few failures.
+LIFE = 30_000
+RECENT = 1000
 MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
 STRENGTH = 100.0  # of the pull, in typical differences between the values of actions
@@ -50,6 +54,23 @@ class Anchor:
     def slack(self, seen: int) -> float:
         """From 0 when the demonstrations ended, to 1 when the model's own experience has taken over."""
         return min(max(seen - self.since, 0) / RELEASE, 1.0) ** 2
+
+    def following(self, function: Function, data: Transitions, seen: int, smoothed: bool) -> "Anchor | None":
+        """The anchor to go on with, if any, after the model's own latest steps. They end ``data``; ``function`` chose them."""
+        own = seen - self.since
+        if own >= (LIFE if smoothed and not self.logged else RELEASE):
+            return None
+        if own <= 0 or self.logged:
+            return self
+        recent = data.rows(slice(-min(own, RECENT), None))
+        if smoothed:  # a clone acts at random away from its states, unless they follow it there
+            self.add(recent.obs[::4], function.best(np.ascontiguousarray(recent.obs[::4])))
+        if own < RECENT or recent.terminated.any() or not 0 < data.reward.max() == recent.reward.min():
+            return self
+        # Every step earned the greatest reward. Nothing is left to gain, and values that never see a failure cannot
+        # tell good actions from bad ones, so start again. Early on, the few departures are mostly noise, and are undone.
+        x, action = self.shown.transitions[:2]
+        return Anchor.to(x, action if own < RELEASE / 2 else function.best(x), False, seen)
 
     def habit(self, function: Function, last: Habit | None) -> Habit:
         """The demonstrations on the cells of ``function``. The ``last`` one serves while nothing has changed."""

@@ -31,6 +31,8 @@ class Task:
     on_policy: bool = False
     #: Actions come from a fixed policy, and the values are that policy's.
     fixed: bool = False
+    #: Learning began from demonstrations, so most remembered states may sit at a set point.
+    demonstrated: bool = False
     #: How it explores now: the chance of a uniformly random action, and the randomness of its Boltzmann choice.
     epsilon: float = 0.0
     randomness: float = 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.settings import setting
-from sb3_stateagg.values.anchor import RELEASE, Anchor
+from sb3_stateagg.values.anchor import Anchor
 from sb3_stateagg.values.base import Estimator
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.habit import Habit
@@ -23,7 +23,6 @@ from sb3_stateagg.values.targets import Backup, Targets
 MAX_REFITS_PER_MEMORY = 50  # bounds the cost of refits per transition, however large the memory
 SOFTNESS = 2.5  # in temperatures at which actions have a fifth of the variance of random ones
 FEW_CELLS = 64
-FLAWLESS_STEPS = 1000
 CLEAR_LOGIT = 20.0  # what a typical difference between values becomes in a clone
 RECENT = 2000  # transitions on whose states the temperatures are set
 
@@ -146,10 +145,8 @@ class Fitted(Estimator):
         batch, successor = self._batch()
         solver = self._solver(function, batch)
         if self.anchor is not None:
-            self._keep_if_flawless(self.anchor)
-            if self.anchor.slack(self.seen) >= 1:
-                self.anchor = None
-            else:
+            self.anchor = self.anchor.following(self.function, self.memory.transitions, self.seen, self.smooths)
+            if self.anchor is not None:
                 self._habit = self.anchor.habit(function, self._habit)
             if self.anchor is None or function.pull is None:  # the pull must go, or new cells have lost it
                 function = self._tempered(function, batch.data)
@@ -163,20 +160,6 @@ class Fitted(Estimator):
         self.n_updates += self.sweeps
         self.until_due = max(min(self._interval(), self.seen // 4), self._bulk // MAX_REFITS_PER_MEMORY, 1)
         return self._tempered(function, batch.data)
-
-    def _keep_if_flawless(self, anchor: Anchor) -> None:
-        """
-        Tighten the anchor again if the latest steps all earned the greatest reward and none ended.
-
-        Nothing is then left to gain, and values that never see a failure cannot tell good actions from bad ones.
-        """
-        data, own = self.memory.transitions, self.seen - anchor.since
-        recent = data.rows(slice(-FLAWLESS_STEPS, None))
-        if own < FLAWLESS_STEPS or recent.terminated.any() or not 0 < data.reward.max() == recent.reward.min():
-            return
-        x, action = anchor.shown.transitions[:2]
-        # Early on the demonstrations deserve the credit, and the few departures from them are mostly noise.
-        self.hold_to(x, action if own < RELEASE / 2 and not anchor.logged else self.function.best(x))
 
     def _tempered(self, function: Function, data: Transitions) -> Function:
         """``function`` with the softness and the temperatures that suit the recent states, and with the anchor's pull."""
@@ -219,7 +202,7 @@ class Fitted(Estimator):
     def holds_cells(self) -> bool:
         # A few cells copy a controller well only as gradient descent shaped them, and an adaptation would undo that.
         shaped = self.smooths and self.partition.movable and self.partition.max_cells <= FEW_CELLS
-        if shaped and self.anchor is not None and self.anchor.slack(self.seen) > 0:
+        if shaped and self.anchor is not None and 0 < self.anchor.slack(self.seen) < 1:
             return True
         return self.inheritance is not None and self.inheritance.share(self.seen) == 1
 

@@ -22,6 +22,7 @@ from sb3_stateagg.values.targets import Backup
 MAX_CACHED_FEATURES = 2**30  # 4 GiB
 MIN_GUIDED_CELLS = 16
 POINTS_PER_CELL = 16
+DEMONSTRATED_SHARE = 0.4  # of the points that place the cells, at the least, while there is an anchor
 #: With a share u of the returns' variance due to chance, the penalty grows by 4 u^2 and the widths by a factor 1 + 5 u.
 NOISY_PENALTY, NOISY_WIDTH = 4.0, 5.0
 MAX_CHANCE = 0.25
@@ -95,7 +96,7 @@ class FittedGP(Fitted):
         ):
             # Cells must also serve the demonstrations; and only those, until the model has experience of its own.
             slack = self.anchor.slack(self.seen)
-            sample = guidance.mix_in(sample, habit.x, habit.need, 1 - slack, rng)
+            sample = guidance.mix_in(sample, habit.x, habit.need, max(1 - slack, DEMONSTRATED_SHARE), rng)
             functions = [habit.clone, *functions * (slack > 0.01)]
         if self.inheritance is not None and (share := self.inheritance.share(self.seen)):
             inherited = self.actions.taken(self.inheritance.rows.obs, self.inheritance.rows.action)
@@ -109,7 +110,8 @@ class FittedGP(Fitted):
         haste = guidance.haste(self.seen)
         if self.anchor is not None and self.anchor.slack(self.seen):  # the model's own experience is still young
             haste *= min(1.1 - self.anchor.since / self.seen, 1)
-        return Guide(sample, slopes, haste, guidance.wandering(data, points.shape[1]), habit is not None)
+        demonstrated = habit is not None or self.task.demonstrated
+        return Guide(sample, slopes, haste, guidance.wandering(data, points.shape[1]), demonstrated)
 
     def repartition(self, parents: np.ndarray) -> None:
         if self.tabular:
