@@ -55,7 +55,9 @@ def test_random_actions_leave_the_policy_free():
 
 
 def test_random_play_teaches_cartpole_and_is_mostly_forgotten_once_the_model_acts():
-    model = fitted(Log.record("CartPole-v1", None, 10_000, seed=0))
+    log = Log.record("CartPole-v1", None, 10_000, seed=0)
+    columns = {name: getattr(log, name) for name in ("next_observations", "terminations", "truncations")}
+    model = fitted(Log.from_arrays(log.observations, log.actions, log.rewards, **columns))  # its spaces are inferred
     assert len(model.replay_buffer) == model.policy.estimator.seen == 10_000  # and nothing simulated
     assert score(model) >= 450
     model.set_env("CartPole-v1")

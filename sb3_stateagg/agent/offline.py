@@ -8,8 +8,9 @@ from tqdm.auto import tqdm
 
 from sb3_stateagg.agent.fitting import DEMONSTRATIONS, adding, copy_habit, fitter, fitting
 from sb3_stateagg.agent.rehearsal import rehearse
+from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.values import Fitted, FittedGP, Transitions
+from sb3_stateagg.values import Fitted, FittedGP, Memory, Transitions
 from sb3_stateagg.values.coverage import evenly
 from sb3_stateagg.values.habit import Habit
 
@@ -109,17 +110,29 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
     _check_sizes((len(old.observations.coordinates), len(old.action_codec.low)), new, "env")
     if not old.memory or old.anchor is None:
         raise ValueError("The env's spaces differ from the log's, and the model was saved without the log: fit it again.")
-    data = old.memory.transitions
+    data, estimator = old.memory.transitions, fitter(new, "set_env")
+    new.partition.check(data.obs, "the log's transition")
+
+    def recoded(action: np.ndarray) -> np.ndarray:
+        return new.action_codec.encode(old.action_codec.decode(action))
+
+    columns = {"terminated": data.terminated, "follow": data.follow, "greedy": data.greedy}
+    data = Transitions.of(data.obs, recoded(data.action), data.reward, data.next_obs, **columns)
+    alike = old.layout() == new.layout() and np.array_equal(old.task.actions.levels, new.task.actions.levels)
+    if alike and isinstance(new.partition, Codebook) and not old.anchor.logged:  # only bounds differ, so keep what was learned
+        new.load_state_dict(old.state_dict())
+        estimator.memory, shown = Memory(new.task.buffer_size), old.anchor.shown.transitions
+        estimator.memory.add(data)
+        estimator.hold_to(shown.obs, recoded(shown.action))
+        new.task.randomness = old.task.randomness
+        estimator.refit()
+        return
     if old.partition.frozen:
         new.partition.adopt(old.partition)
-    new.partition.check(data.obs, "the log's transition")
-    action, labels = (new.action_codec.encode(old.action_codec.decode(a)) for a in (data.action, old.function.best(data.obs)))
-    columns = {"terminated": data.terminated, "follow": data.follow, "greedy": data.greedy}
-    data = Transitions.of(data.obs, action, data.reward, data.next_obs, **columns)
     if old.anchor.logged:
         fit_transitions(new, data)
     else:
-        with fitting(new, estimator := fitter(new, "set_env"), data, labels):
+        with fitting(new, estimator, data, recoded(old.function.best(data.obs))):
             copy_habit(estimator)
 
 

@@ -21,7 +21,7 @@ RELEASE = 10_000  # steps of the model's own, over which the anchor loosens
 #: It is dropped after so many. Until then the policy is a clone of the greedy actions on the visited states, which is
 #: smoother than values that have seen few failures.
 LIFE = 30_000
-RECENT = 1000
+RECENT = 1000  # steps
 MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
 STRENGTH = 100.0  # of the pull, in typical differences between the values of actions
@@ -58,7 +58,8 @@ class Anchor:
     def following(self, function: Function, data: Transitions, seen: int, smoothed: bool) -> "Anchor | None":
         """The anchor to go on with, if any, after the model's own latest steps. They end ``data``; ``function`` chose them."""
         own = seen - self.since
-        if own >= (LIFE if smoothed and not self.logged else RELEASE):
+        masked = data.next_mask.size > 0  # a clone knows only the best action, and a mask may forbid that
+        if own >= (LIFE if smoothed and not (self.logged or masked) else RELEASE):
             return None
         if own <= 0 or self.logged:
             return self
