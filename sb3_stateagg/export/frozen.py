@@ -102,7 +102,7 @@ def _kernels(function: Expansion, real: type) -> tuple[Kernels, float]:
     columns = np.arange(len(weights))
     if not actions.joint and actions.levels.all() and actions.sizes.max() > 1:
         # Only differences between a factor's values matter, and float holds those far better than the values.
-        weights = weights - weights[np.repeat(actions.firsts, actions.sizes)]
+        weights = weights - weights[actions.per_score(actions.firsts)]
         columns = np.delete(columns, actions.firsts)
     weights = (weights[columns] / basis.sharpness).T
     scale = max(np.abs(weights).max(), function.softness) or 1.0

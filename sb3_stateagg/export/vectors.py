@@ -32,7 +32,7 @@ def choose_vectors(policy: AggregationPolicy, function: Function, support: Suppo
     x = np.where(whole, x.round(), x).astype(dtype).astype(float, order="C")
     best, status, rng = function.best(x), support.status(x), np.random.default_rng(0)
 
-    scores, noise = function.scores(x), 0.0
+    scores, noise = function.preferences(x), 0.0
     if isinstance(function, Expansion):
         terms = function.basis.features(function.actions.points(x)) @ np.abs(function.policy_weights).T
         noise = _ROUNDING * terms.reshape(scores.shape) / np.sqrt(len(function.basis))

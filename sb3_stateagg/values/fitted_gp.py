@@ -86,16 +86,11 @@ class FittedGP(Fitted):
             self._needed = distinct
             return Guide(distinct)
 
-        size, habit = min(max(POINTS_PER_CELL * cells, 1024), self.seen), self._habit if self.anchor else None
+        size, anchor = min(max(POINTS_PER_CELL * cells, 1024), self.seen), self.anchor
         sample, functions = guidance.draw_by_need(points, *self._judged, self.chance, size, rng), [self.latest]
-        if (
-            self.anchor is not None
-            and habit is not None
-            and not self.anchor.frees(habit)
-            and isinstance(habit.clone, Expansion)
-        ):
+        habit, slack = (self._habit, anchor.slack(self.seen)) if anchor else (None, 0.0)
+        if anchor and habit and not anchor.frees(habit) and isinstance(habit.clone, Expansion):
             # Cells must also serve the demonstrations; and only those, until the model has experience of its own.
-            slack = self.anchor.slack(self.seen)
             sample = guidance.mix_in(sample, habit.x, habit.need, max(1 - slack, DEMONSTRATED_SHARE), rng)
             functions = [habit.clone, *functions * (slack > 0.01)]
         if self.inheritance is not None and (share := self.inheritance.share(self.seen)):
@@ -108,8 +103,8 @@ class FittedGP(Fitted):
         with one_thread():
             slopes = tuple(each for function in functions for each in guidance.slopes_of(function, sample))
         haste = guidance.haste(self.seen)
-        if self.anchor is not None and self.anchor.slack(self.seen):  # the model's own experience is still young
-            haste *= min(1.1 - self.anchor.since / self.seen, 1)
+        if anchor and slack:  # the model's own experience is still young
+            haste *= min(1.1 - anchor.since / self.seen, 1)
         demonstrated = habit is not None or self.task.demonstrated
         return Guide(sample, slopes, haste, guidance.wandering(data, points.shape[1]), demonstrated)
 
