@@ -69,7 +69,7 @@ def test_a_controller_that_switches_shows_what_actions_do_and_is_improved():
     def detuned(obs):
         return int(obs[2] > 0)
 
-    model = fitted(Log.record("CartPole-v1", detuned, 4000, seed=0), max_cells=64)
+    model = fitted(Log.record("CartPole-v1", detuned, 10_000, seed=0))
     assert model.fit_report.evidence > 0.9 and model.fit_report.departure > 0.1
     assert score(model) > 4 * score(detuned)
 

@@ -107,7 +107,8 @@ class Anchor:
         free = actions.greedy(scores, NO_MASKS, function.softness).reshape(shown.shape)
         if not actions.levels.any():
             usual = np.where(scatter > 0, habit.usual[:, actions.firsts], shown)
-            reach = np.minimum(scatter, MAX_REACH) + 2 * slack
+            # Values are least reliable in rare states, such as the transients of a good controller.
+            reach = np.minimum(scatter, MAX_REACH) + 2 * slack / np.square(np.maximum(habit.importance[:, None], 1))
             return free.clip(usual - reach, usual + reach).clip(-1, 1)
         most = actions.per_score(actions.per_factor(np.maximum, habit.usual))
         scattered = actions.per_score(scatter > 0)
