@@ -518,6 +518,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
             raise ValueError(f"The learning_rate schedule gave {learning_rate}; it must be finite and at least 0.")
         explorer.notice(block.reward)
         explorer.advance(self.n_envs)
+        explorer.rate *= policy.estimator.daring
         policy.task.epsilon, policy.task.randomness = explorer.rule.mixture(explorer.rate)
         (policy.learner.record if waits else policy.learner.update)(block, learning_rate)
 

@@ -117,7 +117,9 @@ def test_learning_goes_on_near_the_controller_and_through_a_file(start, lqr_log)
     loaded = type(model).load(file, "Levitator-v0")
     x = lqr_log.observations[:300]
     np.testing.assert_array_equal(loaded.predict(x, deterministic=True)[0], model.predict(x, deterministic=True)[0])
-    assert all(score(loaded.learn(2000), PLANT) > 0.9 * score(lqr, PLANT) for _ in range(3))
+    for _ in range(2):
+        assert score(loaded.learn(2000), PLANT) > 0.9 * score(lqr, PLANT)
+        assert np.mean([episode["r"] for episode in loaded.ep_info_buffer]) > 0.9 * score(lqr, PLANT)  # while exploring too
 
 
 def test_spaces_that_were_inferred_give_way_to_the_envs(lqr_log):

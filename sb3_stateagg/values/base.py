@@ -77,6 +77,11 @@ class Estimator(Settings, Stateful, ABC):
         """Whether the cells must stay as they are for now, since there is too little data to learn the values again."""
         return False
 
+    @property
+    def daring(self) -> float:
+        """The share of the scheduled exploration rate that is safe for now."""
+        return 1.0
+
     def guide(self) -> Guide | None:
         """Where the values need cells, if the estimator can tell."""
         return None

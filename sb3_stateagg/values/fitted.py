@@ -206,6 +206,13 @@ class Fitted(Estimator):
             return True
         return self.inheritance is not None and self.inheritance.share(self.seen) == 1
 
+    @property
+    def daring(self) -> float:
+        # A clone's choices are random only where it is unsure, but noise on a command can carry a plant off its states.
+        if self.anchor is None or self.anchor.logged or self.actions.levels.any():
+            return 1.0
+        return 0.05 + 0.3 * self.anchor.slack(self.seen)
+
     def _interval(self) -> int:
         return self.task.train_freq
 
