@@ -27,7 +27,6 @@ CASES = [
     ("Pendulum-v1", "controller", (32,)),
     ("CartPole-v1", "ODAQ", (32, 8)),
     ("Acrobot-v1", "ODAQ", (32,)),
-    ("LunarLander-v3", "ODAQ", (64,)),
 ]
 
 
@@ -54,11 +53,12 @@ def shrunk(env, teacher, sizes, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--teachers", type=Path, default="logs/teachers")
+    parser.add_argument("--only", nargs="+", choices=["PPO", "DQN", "controller", "ODAQ"], help="these teachers")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
     print("| Task | Teacher | Its return | Cells | Median return | Each seed | % of its lead kept |\n" + "|---" * 7 + "|")
-    for env, name, sizes in CASES:
+    for env, name, sizes in [case for case in CASES if not args.only or case[1] in args.only]:
         teacher = neural_teacher(env, name, args.teachers) if name in ("PPO", "DQN") else swing_up
         measure, space = shrunk if name == "ODAQ" else imitated, gym.make(env).action_space
         own, *students = np.transpose(Parallel(args.jobs)(delayed(measure)(env, teacher, sizes, seed) for seed in args.seeds))

@@ -16,7 +16,7 @@ from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.simulator import Simulator
 from sb3_stateagg.values.trials import Trial
 
-STUDENT_RANDOMNESS = 0.1  # a student that strays a little learns how the teacher recovers
+STUDENT_RANDOMNESS = 0.1  # of commands: a student that strays a little learns how the teacher recovers
 GROWING = 0.4  # the share of the steps in which the partition places the cells; gradient descent then takes over
 DISPUTED = 0.2  # the share of its labels by which a teacher proves to be another one
 REFINEMENTS = 8  # per call, if they are at least 500 steps apart
@@ -30,6 +30,8 @@ class Student:
         self.policy, self.teacher, self.estimator = policy, teacher, fitter(policy, "imitate")
         self.interval = max(steps // REFINEMENTS, 500)
         self.due = self.estimator.seen + max(GROWING * steps, 500)
+        # A wrong choice can stall a plant for good. The student must meet that without noise, and every repeat must count.
+        self.choosing = bool(policy.task.actions.levels.any())
         self.own: Anchor | None = None  # the labels of this call alone
         self.disputed = 0  # those of them that the model did not expect
 
@@ -40,7 +42,7 @@ class Student:
             estimator.refine(0.25)
             self.due += self.interval
             self.policy.partition.postpone(self.interval + 2 * len(x))
-        explorer.rate, function = STUDENT_RANDOMNESS, estimator.function
+        explorer.rate, function = 0.0 if self.choosing else STUDENT_RANDOMNESS, estimator.function
         return label if function.pull is None else explorer.choose(function, x, masks, False)
 
     def _note(self, x: np.ndarray, masks: np.ndarray, label: np.ndarray) -> None:
@@ -57,7 +59,7 @@ class Student:
             estimator.anchor = earlier if self.disputed < DISPUTED * max(self.own.shown.n_added, 200) else self.own
         else:
             estimator.anchor = self.own
-        estimator.anchor.since = estimator.seen + len(x)
+        estimator.anchor.since, estimator.anchor.least_importance = estimator.seen + len(x), float(self.choosing)
 
     def finish(self) -> None:
         """Use the last labels too."""

@@ -39,6 +39,7 @@ class Anchor:
     shown: Memory
     logged: bool
     since: int
+    least_importance: float = 0.0  #: of a demonstration in a crowded region, where 1 is the mean
 
     @classmethod
     def to(cls, x: np.ndarray, action: np.ndarray, logged: bool, since: int) -> "Anchor":
@@ -81,7 +82,7 @@ class Anchor:
         guess = None if last is None else last.clone.scores(data.obs)
         if last is None and function.pull is not None and function.softness:  # as after loading
             guess = (function.preferences(data.obs) - function.scores(data.obs)) / function.softness
-        return Habit(function, data.obs, data.action, guess)
+        return Habit(function, data.obs, data.action, guess, self.least_importance)
 
     def hold(self, function: Function, habit: Habit, seen: int) -> Function:
         """``function``, pulled towards the demonstrated actions, or to better ones as far as evidence and slack allow."""

@@ -25,10 +25,13 @@ class Habit:
     Demonstrations on one function's cells. Arrays have a row per demonstration.
 
     :param guess: the scores of an earlier clone at ``x``
+    :param least: the least importance of a row
     """
 
-    def __init__(self, function: Function, x: np.ndarray, action: np.ndarray, guess: np.ndarray | None) -> None:
-        self.x, self.action, self.importance, self._function = x, action, rarity(x), function
+    def __init__(
+        self, function: Function, x: np.ndarray, action: np.ndarray, guess: np.ndarray | None, least: float = 0.0
+    ) -> None:
+        self.x, self.action, self.importance, self._function = x, action, np.maximum(rarity(x), least), function
         actions, loads = function.actions, function.actions.linear_loads(action)
         self._cloner = None
         if isinstance(function, Expansion):
