@@ -1,7 +1,7 @@
 """Pass from the actions of others to a model's own."""
 
 from sb3_stateagg._utils.threads import one_thread
-from sb3_stateagg.agent.fitting import DEMONSTRATIONS
+from sb3_stateagg.agent.fitting import DEMONSTRATIONS, PLACINGS
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Fitted, Memory
 from sb3_stateagg.values.coverage import evenly
@@ -35,6 +35,9 @@ def anchor_to_memory(policy: AggregationPolicy) -> None:
         rows = evenly(data.obs, DEMONSTRATIONS)
         estimator.hold_to(data.obs[rows], data.action[rows], logged=True)
         if estimator.smooths and not (habit := estimator.habit).random:
-            estimator.hold_to(habit.x, habit.usual_action)
+            estimator.hold_to(habit.x, habit.action)
+            for _ in range(PLACINGS):  # cells that served the values alone copy the actions poorly
+                estimator.adapt()
+            estimator.hold_to(habit.x, estimator.habit.usual_action)
         policy.explorer.stay_near()
         estimator.refit()
