@@ -18,6 +18,7 @@ from sb3_stateagg.agent.learner import Learner
 from sb3_stateagg.agent.migration import FORMAT_1_ARGUMENTS, migrate
 from sb3_stateagg.agent.normalization import Normalization
 from sb3_stateagg.agent.observations import ObservationCodec
+from sb3_stateagg.agent.rehearsal import review
 from sb3_stateagg.partitions import make_partition
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.settings import build, component
@@ -148,6 +149,7 @@ class AggregationPolicy(BasePolicy):
     def _review(self) -> None:
         if self.memory:
             self.explorer.review(self.memory.transitions, self.task)
+            review(self.estimator, self.explorer.steps)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if th.jit.is_tracing() or th.compiler.is_compiling():  # a trace would record one action as a constant

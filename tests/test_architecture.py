@@ -16,7 +16,8 @@ CORE = [
     ["partitions"],
     ["values"],
     ["agent.exploration", "agent.learner", "agent.migration"],
-    ["agent.buffers"],
+    ["agent.buffers", "agent.practice"],
+    ["agent.rehearsal"],
 ]
 LAYERS = [
     *CORE,
@@ -25,7 +26,7 @@ LAYERS = [
     ["agent.arguments"],
     ["policies"],
     ["agent.rollout", "agent.teachers", "reading", "export"],
-    ["agent.fitting", "agent.rehearsal", "plots"],
+    ["agent.fitting", "plots"],
     ["agent.offline", "agent.imitation", "agent.handover"],
     ["base"],
     ["algorithms"],

@@ -59,7 +59,8 @@ class Student:
             estimator.anchor = earlier if self.disputed < DISPUTED * max(self.own.shown.n_added, 200) else self.own
         else:
             estimator.anchor = self.own
-        estimator.anchor.since, estimator.anchor.least_importance = estimator.seen + len(x), float(self.choosing)
+        estimator.anchor.renew(estimator.seen + len(x))
+        estimator.anchor.least_importance = float(self.choosing)
 
     def finish(self) -> None:
         """Use the last labels too."""

@@ -1,6 +1,6 @@
 """Learn from a log, with no env."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,7 +123,8 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
         new.load_state_dict(old.state_dict())
         estimator.memory, shown = Memory(new.task.buffer_size), old.anchor.shown.transitions
         estimator.memory.add(data)
-        estimator.hold_to(shown.obs, recoded(shown.action))
+        estimator.anchor = replace(old.anchor, shown=Memory(old.anchor.shown.capacity))
+        estimator.anchor.add(shown.obs, recoded(shown.action))
         new.task.randomness = old.task.randomness
         estimator.refit()
         return

@@ -2,8 +2,9 @@
 Stay near what a logged controller or a teacher did.
 
 The policy is a clone of the demonstrated actions. As the model's own experience grows, the actions that are cloned may move
-further towards the greedy ones. Where no simulator can be learned, as for state numbers or episodes of one step, they may
-also move as far as the actions that the log tried near that state. Random actions then leave the policy free.
+further towards the greedy ones, unless a simulator has shown them to be as good as any. Where no simulator can be learned,
+as for state numbers or episodes of one step, they may also move as far as the actions that the log tried near that state.
+Random actions then leave the policy free.
 """
 
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ RELEASE = 10_000  # steps of the model's own, over which the anchor loosens
 #: It is dropped after so many. Until then the policy is a clone of the greedy actions on the visited states, which is
 #: smoother than values that have seen few failures.
 LIFE = 30_000
+FIRST_REVIEW = 2000  # steps of the model's own, after which a simulator is first fitted to them
 RECENT = 1000  # steps
 MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
@@ -34,17 +36,21 @@ class Anchor:
 
     :param logged: their scatter is evidence about other actions. If not, they are only copied.
     :param since: the model's transitions when they ended
+    :param due: and when the policy is next reviewed in a simulator
+    :param proven: a simulator found no better policy. The anchor stays tight for as long as real steps bear that out.
     """
 
     shown: Memory
     logged: bool
     since: int
+    due: int
+    proven: bool = False
     least_importance: float = 0.0  #: of a demonstration in a crowded region, where 1 is the mean
 
     @classmethod
     def to(cls, x: np.ndarray, action: np.ndarray, logged: bool, since: int) -> "Anchor":
         """From states and their actions."""
-        anchor, stride = cls(Memory(CAPACITY), logged, since), -(-len(x) // CAPACITY) or 1
+        anchor, stride = cls(Memory(CAPACITY), logged, since, since + FIRST_REVIEW), -(-len(x) // CAPACITY) or 1
         anchor.add(x[::stride], action[::stride])
         return anchor
 
@@ -52,13 +58,20 @@ class Anchor:
         """More demonstrations."""
         self.shown.add(Transitions.last(x, action, np.zeros(len(x))))
 
+    def renew(self, since: int) -> None:
+        """Note that the demonstrations now end at the model's transition ``since``."""
+        self.since, self.due, self.proven = since, since + FIRST_REVIEW, False
+
     def slack(self, seen: int) -> float:
         """From 0 when the demonstrations ended, to 1 when the model's own experience has taken over."""
-        return min(max(seen - self.since, 0) / RELEASE, 1.0) ** 2
+        return 0.0 if self.proven else min(max(seen - self.since, 0) / RELEASE, 1.0) ** 2
 
     def following(self, function: Function, data: Transitions, seen: int, smoothed: bool) -> "Anchor | None":
         """The anchor to go on with, if any, after the model's own latest steps. They end ``data``; ``function`` chose them."""
         own = seen - self.since
+        if self.proven:
+            window = max(RECENT, 200 * int(data.follow[-RECENT:].max()))
+            return self if own < window or settled(data, window) else replace(self, proven=False, since=seen - RECENT)
         masked = data.next_mask.size > 0  # a clone knows only the best action, and a mask may forbid that
         if own >= (LIFE if smoothed and not (self.logged or masked) else RELEASE):
             return None
@@ -72,7 +85,7 @@ class Anchor:
         # Every step earned the greatest reward. Nothing is left to gain, and values that never see a failure cannot
         # tell good actions from bad ones, so start again. Early on, the few departures are mostly noise, and are undone.
         x, action = self.shown.transitions[:2]
-        return Anchor.to(x, action if own < RELEASE / 2 else function.best(x), False, seen)
+        return replace(Anchor.to(x, action if own < RELEASE / 2 else function.best(x), False, seen), due=self.due)
 
     def habit(self, function: Function, last: Habit | None) -> Habit:
         """The demonstrations on the cells of ``function``. The ``last`` one serves while nothing has changed."""
@@ -126,6 +139,8 @@ class Anchor:
             "action": data.action.copy(),
             "logged": np.array(self.logged),
             "since": np.array(self.since),
+            "due": np.array(self.due),
+            "proven": np.array(self.proven),
         }
 
     @classmethod
@@ -134,4 +149,13 @@ class Anchor:
         x, action = state["x"], state["action"]
         if x.shape != (len(action), n_coordinates) or not actions.contains(action):
             raise ValueError("its demonstrations do not fit the model's spaces")
-        return cls.to(x, action, bool(state["logged"]), int(state["since"]))
+        anchor = cls.to(x, action, bool(state["logged"]), int(state["since"]))
+        return replace(anchor, due=int(state.get("due", anchor.due)), proven=bool(state.get("proven", False)))
+
+
+def settled(data: Transitions, window: int) -> bool:
+    """Whether none of the last ``window`` steps terminated, and most earned nearly the greatest reward in ``data``."""
+    if data.terminated[-window:].any():
+        return False
+    low, high = np.quantile(data.reward[~data.terminated], [0.002, 0.998])
+    return bool(np.median(data.reward[-window:]) >= high - 0.1 * (high - low) and (high > low or high > 0))

@@ -18,8 +18,8 @@ def rarity(x: np.ndarray) -> np.ndarray:
     return (distances / distances.mean()).clip(0.1, 5)
 
 
-def evenly(x: np.ndarray, most: int) -> np.ndarray:
+def evenly(x: np.ndarray, most: int, rng: np.random.Generator | None = None) -> np.ndarray:
     """The numbers of at most ``most`` rows, in order. Crowded states are the likeliest to be left out."""
     rows = np.arange(0, len(x), -(-len(x) // (5 * most)))
-    tickets = np.random.default_rng(0).exponential(size=len(rows)) / rarity(x[rows])
+    tickets = (rng or np.random.default_rng(0)).exponential(size=len(rows)) / rarity(x[rows])
     return rows[np.sort(np.argsort(tickets)[:most])]

@@ -28,6 +28,8 @@ class Dynamics:
 
     def __init__(self, actions: ActionSet, z: np.ndarray, action: np.ndarray, outcomes: np.ndarray) -> None:
         self.actions, self.basis = actions, _spread_kernels(z)
+        # A controller at its set point uses a sliver of its range. That sliver may still explain all that happens.
+        self._unit = np.where(actions.choices, 1.0, 1 / np.maximum(actions.loads(action).std(axis=0), 1e-3))
         features, held = self.features(z, action), np.arange(len(z)) // HELD_OUT_RUN % 4 == 0
         self._fit(features, outcomes, held)
         # Fit again with less weight on collisions and glitches, so that they do not blur the usual outcomes.
@@ -41,7 +43,7 @@ class Dynamics:
         first, second = np.triu_indices(size) if size * (size + 1) <= 2 * PRODUCTS else np.diag_indices(size)
         context = np.hstack([z, kernels[:, :32]])[:, : min(PRODUCTS // loads.shape[1], 32)]
         products = np.hstack([z[:, first] * z[:, second], (loads[:, :, None] * context[:, None]).reshape(n, -1)])
-        return np.hstack([LINEAR * np.hstack([np.ones((n, 1)), z, loads]), PRODUCT * products, kernels])
+        return np.hstack([LINEAR * np.hstack([np.ones((n, 1)), z, loads * self._unit]), PRODUCT * products, kernels])
 
     def error(self, features: np.ndarray) -> np.ndarray:
         """The standard error of each prediction. It is large for an action that the state always decided."""

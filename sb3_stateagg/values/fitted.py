@@ -119,6 +119,13 @@ class Fitted(Estimator):
         self.hold_to(x, action)
         self._habit = Habit(function, x, action, guess)
 
+    def keep_clone(self, clone: Function, x: np.ndarray) -> None:
+        """Anchor to ``clone``, a function on the present cells like ``Habit.clone``, at the states ``x``."""
+        action = clone.best(x)
+        self.hold_to(x, action)
+        self._habit = Habit(self.function, x, action, clone.scores(x))
+        self._habit.clone = clone
+
     @contextmanager
     def remembering(self, most: int, room: int = 0) -> Iterator[None]:
         """Inside the block, the memory holds only about ``most`` of its rows, with ``room`` for more that are then dropped."""
@@ -202,7 +209,7 @@ class Fitted(Estimator):
     def holds_cells(self) -> bool:
         # A few cells copy a controller well only as gradient descent shaped them, and an adaptation would undo that.
         shaped = self.smooths and self.partition.movable and self.partition.max_cells <= FEW_CELLS
-        if shaped and self.anchor is not None and 0 < self.anchor.slack(self.seen) < 1:
+        if self.anchor is not None and (self.anchor.proven or (shaped and 0 < self.anchor.slack(self.seen) < 1)):
             return True
         return self.inheritance is not None and self.inheritance.share(self.seen) == 1
 

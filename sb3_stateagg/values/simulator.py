@@ -23,6 +23,8 @@ MIN_ROWS, MAX_ROWS = 500, 16_384
 MAX_COORDINATES, MAX_SCORES = 32, 64
 MAX_ERROR = 0.3  # a prediction is unknown if its standard error exceeds this share of a typical step
 NEIGHBOURS = 3
+ENOUGH_STARTS = 24  # with fewer logged episodes, simulated ones also begin elsewhere
+JITTER = 0.3
 FEW_VALUES = 8  # a coordinate with no more is a switch, which is replayed and not predicted
 
 
@@ -67,10 +69,10 @@ class Simulator:
         self.dynamics = Dynamics(self.actions, z[fitted], data.action[fitted], (outcomes - self._usual) / self._scale)
         self._residuals = np.zeros((len(x), outcomes.shape[1]))
         self._residuals[fitted] = self.dynamics.residuals
-        self._rewards = rewards.min(), rewards.max()
+        self.rewards = rewards.min(), rewards.max()
         #: What an unknown step pays in learning, and in judging. In learning a sheer cliff would draw all cells to its edge.
         low, lowest = horizon * np.quantile(rewards, [0.05, 0.002])
-        ending = data.reward[~going].min(initial=np.inf if np.ptp(self._rewards) else 0.0)  # equal rewards pay for lasting
+        ending = data.reward[~going].min(initial=np.inf if np.ptp(self.rewards) else 0.0)  # equal rewards pay for lasting
         self.penalty, self.strict_penalty = min(low, ending), min(lowest, ending)
 
     @staticmethod
@@ -86,8 +88,16 @@ class Simulator:
         return float(varied and 1 - self._doubtful(self.dynamics.features(z, self.actions.random(len(z), rng))).mean())
 
     def reset(self, n: int, anywhere: float, rng: np.random.Generator) -> np.ndarray:
-        """``n`` logged states: where episodes began, or with the chance ``anywhere`` any."""
-        return self.data.obs[np.where(rng.random(n) < anywhere, rng.choice(self.spread, n), rng.choice(self.starts, n))]
+        """
+        ``n`` states like those in which episodes began, or with the chance ``anywhere`` like any.
+
+        A log has few episodes, so each start is moved by part of the difference between two others.
+        """
+        anywhere = max(anywhere, 1 - len(self.starts) / ENOUGH_STARTS)  # a log may be one long run
+        x, one, other = self.data.obs[rng.choice(self.starts, (3, n))]
+        moved = self._rules.enforce(x + JITTER * (one - other), x)
+        x = np.where((self.support.status(moved) == FAMILIAR)[:, None], moved, x)
+        return np.where(rng.random((n, 1)) < anywhere, self.data.obs[rng.choice(self.spread, n)], x)
 
     def step(self, x: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
         """One step from each state. It terminates if the nearby logged one did."""
@@ -97,8 +107,17 @@ class Simulator:
         outcome = self._usual + self._scale * (features @ self.dynamics.weights + self._residuals[near])
         next_obs = self._rules.enforce(x + outcome[:, :-1], data.next_obs[near])
         unknown = self._doubtful(features) | (~ended & (self.support.status(next_obs) != FAMILIAR))
-        reward = np.where(ended, data.reward[near], outcome[:, -1].clip(*self._rewards))
+        reward = np.where(ended, data.reward[near], outcome[:, -1].clip(*self.rewards))
         return Step(next_obs, np.where(unknown, self.penalty, reward), ended | unknown, unknown)
+
+    def expect(self, x: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean next states and rewards, which is quick. Nothing ends: states stop at the limits of the logged ones."""
+        outcome = self._usual + self._scale * (self.dynamics.features(self._standardised(x), action) @ self.dynamics.weights)
+        return self._rules.enforce(x + outcome[:, :-1], x).clip(*self.support.limits), outcome[:, -1]
+
+    def knows(self, x: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Whether the log shows what each action does in its state."""
+        return ~self._doubtful(self.dynamics.features(self._standardised(x), action))
 
     def _standardised(self, x: np.ndarray) -> np.ndarray:
         return (x - self._mean) * self._unit

@@ -7,7 +7,9 @@ import numpy as np
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.simulator import Simulator
 
-EPISODES = 48
+EPISODES = 128  # of a contest
+STEPS, STEPS_TO_FAIL = 120, 400  # of a contest's episodes; longer where they can terminate, since a slow drift may end them
+SAFE = 0.9  # the least share of its episodes in which a new policy must stay within the evidence
 
 
 class Trial(NamedTuple):
@@ -18,11 +20,11 @@ class Trial(NamedTuple):
     states: np.ndarray  #: all that were visited
 
     @classmethod
-    def of(cls, function: Function, simulator: Simulator, gamma: float, steps: int) -> "Trial":
+    def of(cls, function: Function, simulator: Simulator, gamma: float, steps: int, episodes: int = 48) -> "Trial":
         """Run ``function`` for at most ``steps`` steps, and discount its rewards by ``gamma``."""
         rng, discounts = np.random.default_rng(0), gamma ** np.arange(steps)
-        x = simulator.reset(EPISODES, max(1 - 2 * len(simulator.starts) / EPISODES, 0), rng)  # a log may be one long run
-        returns, known, alive, states = np.zeros(EPISODES), np.ones(EPISODES, bool), np.arange(EPISODES), []
+        x = simulator.reset(episodes, 0.0, rng)
+        returns, known, alive, states = np.zeros(episodes), np.ones(episodes, bool), np.arange(episodes), []
         for t in range(steps):
             states.append(x)
             step = simulator.step(x, function.best(x), rng)
@@ -40,3 +42,40 @@ class Trial(NamedTuple):
         """Whether it gains more than two standard errors in the chosen episodes."""
         gains = (self.returns - other.returns)[episodes]
         return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) + 1e-6 * np.abs(self.returns).max())
+
+
+class Contest:
+    """
+    Keeps the best of the trials that are entered, starting with that of ``function``.
+
+    :param ran: that function really ran. Any other must then be safe.
+    """
+
+    def __init__(self, function: Function, simulator: Simulator, gamma: float, ran: bool) -> None:
+        self.simulator, self.gamma, self._ran = simulator, gamma, ran
+        self._steps = STEPS_TO_FAIL if simulator.data.terminated.any() else STEPS
+        self.best = self._first = self.run(function)
+        #: Those that count. The penalty for leaving the evidence is unfair to a policy that really ran.
+        self.episodes = self.best.known | (not ran)
+
+    def run(self, function: Function) -> Trial:
+        """A trial that can be entered."""
+        return Trial.of(function, self.simulator, self.gamma, self._steps, EPISODES)
+
+    def gain(self, trial: Trial, other: Trial) -> float:
+        """How much more ``trial`` earned in the mean episode."""
+        return float((trial.returns - other.returns)[self.episodes].mean())
+
+    @property
+    def shortfall(self) -> float:
+        """What the best trial lacks of the greatest reward at every step, where 1 is the least reward at every step."""
+        high, low = self.simulator.rewards[1], self.simulator.strict_penalty / self.simulator.horizon
+        rate = self.best.returns[self.episodes].mean() / np.sum(self.gamma ** np.arange(self._steps))
+        return abs(high - rate) / (high - low) if high > low else 1.0
+
+    def enter(self, trial: Trial) -> bool:
+        """Whether ``trial`` is the new best: safe, significantly better than the first, and better than any since."""
+        safe = not self._ran or trial.known[self.episodes].mean() >= SAFE
+        if won := safe and trial.beats(self._first, self.episodes) and self.gain(trial, self.best) > 0:
+            self.best = trial
+        return won
