@@ -10,6 +10,7 @@ from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Fitted, Memory, Transitions
 from sb3_stateagg.values.coverage import evenly
+from sb3_stateagg.values.gains import around
 
 DEMONSTRATIONS = 10_000  # the most that one call adds
 ROUGH_ROWS = 2048  # enough for values while only the demonstrations shape the cells
@@ -50,8 +51,7 @@ def adding(policy: AggregationPolicy, estimator: Fitted, data: Transitions) -> I
 def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, labels: np.ndarray) -> Iterator[None]:
     """As :func:`adding`, with the cells placed for taking the actions ``labels``. The block may improve on that."""
     with adding(policy, estimator, data):
-        rows = evenly(data.obs, DEMONSTRATIONS)
-        x, labels = data.obs[rows], labels[rows]
+        x, labels = demonstrations(estimator, data.obs, labels)
         if estimator.anchor is not None:
             shown = estimator.anchor.shown.transitions
             x, labels = np.r_[shown.obs, x], np.r_[shown.action, labels]
@@ -62,6 +62,18 @@ def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, lab
         yield
     policy.explorer.stay_near()
     policy.partition.postpone(FIRST_ADAPTATION)
+
+
+def demonstrations(estimator: Fitted, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The states and actions that a clone is fitted to: an even sample, and for continuous commands more around those."""
+    rows = evenly(x, DEMONSTRATIONS)
+    x, labels = x[rows], labels[rows]
+    if not estimator.smooths or estimator.actions.levels.any():
+        return x, labels
+    more, commands = around(x, labels)
+    # Other partitions may refuse a state beyond the logged ones, such as a negative one.
+    kept = estimator.partition.movable | ((more >= x.min(axis=0)) & (more <= x.max(axis=0))).all(axis=1)
+    return np.r_[x, more[kept]], np.r_[labels, commands[kept]]
 
 
 def copy_habit(estimator: Fitted) -> None:

@@ -1,10 +1,9 @@
 """Pass from the actions of others to a model's own."""
 
 from sb3_stateagg._utils.threads import one_thread
-from sb3_stateagg.agent.fitting import DEMONSTRATIONS, PLACINGS
+from sb3_stateagg.agent.fitting import DEMONSTRATIONS, PLACINGS, demonstrations
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Fitted, Memory
-from sb3_stateagg.values.coverage import evenly
 from sb3_stateagg.values.habit import Habit
 
 KEPT_ROWS = 1000  # of a log of random actions, at the least
@@ -32,8 +31,7 @@ def anchor_to_memory(policy: AggregationPolicy) -> None:
     """After following a fixed policy: act, and later explore, near what it did."""
     if isinstance(estimator := policy.estimator, Fitted) and estimator.memory and not policy.task.actions.joint:
         data = estimator.memory.transitions
-        rows = evenly(data.obs, DEMONSTRATIONS)
-        estimator.hold_to(data.obs[rows], data.action[rows], logged=True)
+        estimator.hold_to(*demonstrations(estimator, data.obs, data.action), logged=True)
         if estimator.smooths and not (habit := estimator.habit).random:
             estimator.hold_to(habit.x, habit.action)
             for _ in range(PLACINGS):  # cells that served the values alone copy the actions poorly
