@@ -1,4 +1,4 @@
-"""Hand-written controllers of four tasks, good and poor, whose logs the offline benchmarks learn from."""
+"""Hand-written controllers of five tasks, good and poor, whose logs the offline benchmarks learn from."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -33,6 +33,7 @@ CONTROLLERS = {
     "Pendulum-v1": (swing_up, partial(swing_up, gain=0.45)),
     "Levitator-v0": (lqr("Levitator-v0"), lqr("Levitator-v0", [1, 0.2, 1])),
     "Helicopter-v0": (lqr("Helicopter-v0"), lqr("Helicopter-v0", [1, 1, 1, 0.15, 0.15, 0.3])),
+    "Masts-v0": (lqr("Masts-v0"), lqr("Masts-v0", [0.6] * 4 + [0.15] * 4)),
 }
 #: Which of the two acts, and its noise: the share of random choices, or a command's standard deviation in half ranges.
 KINDS = {"good": (0, 0.0), "noisy": (0, 0.5), "detuned": (1, 0.0), "detuned, dithered": (1, 0.1), "random": None}

@@ -68,7 +68,10 @@ def review(estimator: Estimator, steps: int) -> None:
 
 
 def _polish(estimator: FittedGP, contest: Contest, rng: np.random.Generator) -> None:
-    habit = estimator.habit
-    assert isinstance(habit.clone, Expansion)
-    if (clone := polished(habit.clone, habit.x, contest, rng)) is not None:
+    habit, function, anchor = estimator.habit, estimator.function, estimator.anchor
+    start = habit.clone
+    assert isinstance(start, Expansion) and anchor is not None
+    if anchor.slack(estimator.seen) and function.pull is not None:  # the policy has moved on from the demonstrations
+        start = replace(start, weights=np.vstack([start.weights[:1], function.pull / function.softness]))
+    if (clone := polished(start, habit.x, contest, rng)) is not None:
         estimator.keep_clone(clone, np.vstack([x[evenly(x, 4000)] for x in (habit.x, contest.best.states)]))

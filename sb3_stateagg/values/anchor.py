@@ -24,6 +24,7 @@ RELEASE = 10_000  # steps of the model's own, over which the anchor loosens
 LIFE = 30_000
 FIRST_REVIEW = 2000  # steps of the model's own, after which a simulator is first fitted to them
 RECENT = 1000  # steps
+NEARLY = 0.03  # of the range of the rewards
 MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
 STRENGTH = 100.0  # of the pull, in typical differences between the values of actions
@@ -158,4 +159,4 @@ def settled(data: Transitions, window: int) -> bool:
     if data.terminated[-window:].any():
         return False
     low, high = np.quantile(data.reward[~data.terminated], [0.002, 0.998])
-    return bool(np.median(data.reward[-window:]) >= high - 0.1 * (high - low) and (high > low or high > 0))
+    return bool(np.median(data.reward[-window:]) >= high - NEARLY * (high - low) and (high > low or high > 0))
