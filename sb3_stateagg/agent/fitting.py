@@ -55,10 +55,8 @@ def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, lab
         if estimator.anchor is not None:
             shown = estimator.anchor.shown.transitions
             x, labels = np.r_[shown.obs, x], np.r_[shown.action, labels]
-        estimator.hold_to(x, labels)
         with estimator.remembering(ROUGH_ROWS):
-            for _ in range(PLACINGS):
-                estimator.adapt()
+            place_cells(estimator, x, labels)
         yield
     policy.explorer.stay_near()
     policy.partition.postpone(FIRST_ADAPTATION)
@@ -74,6 +72,15 @@ def demonstrations(estimator: Fitted, x: np.ndarray, labels: np.ndarray) -> tupl
     # Other partitions may refuse a state beyond the logged ones, such as a negative one.
     kept = estimator.partition.movable | ((more >= x.min(axis=0)) & (more <= x.max(axis=0))).all(axis=1)
     return np.r_[x, more[kept]], np.r_[labels, commands[kept]]
+
+
+def place_cells(estimator: Fitted, x: np.ndarray, labels: np.ndarray) -> None:
+    """Anchor to demonstrations, and adapt the cells to them."""
+    stride = len(x) // (2 * ROUGH_ROWS) + 1 if estimator.smooths else 1
+    estimator.hold_to(x[::stride], labels[::stride])
+    for _ in range(PLACINGS):
+        estimator.adapt()
+    estimator.hold_to(x, labels)
 
 
 def copy_habit(estimator: Fitted) -> None:

@@ -1,7 +1,7 @@
 """Pass from the actions of others to a model's own."""
 
 from sb3_stateagg._utils.threads import one_thread
-from sb3_stateagg.agent.fitting import DEMONSTRATIONS, PLACINGS, demonstrations
+from sb3_stateagg.agent.fitting import DEMONSTRATIONS, demonstrations, place_cells
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Fitted, Memory
 from sb3_stateagg.values.habit import Habit
@@ -33,9 +33,7 @@ def anchor_to_memory(policy: AggregationPolicy) -> None:
         data = estimator.memory.transitions
         estimator.hold_to(*demonstrations(estimator, data.obs, data.action), logged=True)
         if estimator.smooths and not (habit := estimator.habit).random:
-            estimator.hold_to(habit.x, habit.action)
-            for _ in range(PLACINGS):  # cells that served the values alone copy the actions poorly
-                estimator.adapt()
+            place_cells(estimator, habit.x, habit.action)  # those that served the values alone copy the actions poorly
             estimator.hold_to(habit.x, estimator.habit.usual_action)
         policy.explorer.stay_near()
         estimator.refit()

@@ -258,7 +258,11 @@ class ActionSet:
     def loads(self, action: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """:meth:`terms` as full rows, of shape (n, width)."""
         out: np.ndarray = np.zeros((len(action), self.width), dtype)
-        np.put_along_axis(out, *self.terms(action), axis=1)
+        if self.levels.any():
+            np.put_along_axis(out, *self.terms(action), axis=1)
+        else:  # the same, several times quicker
+            action = action.reshape(len(action), len(self.levels))
+            out[:, ::2], out[:, 1::2] = action, action**2 - 0.5
         return out
 
     def linear_loads(self, action: np.ndarray) -> np.ndarray:

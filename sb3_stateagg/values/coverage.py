@@ -13,8 +13,9 @@ def rarity(x: np.ndarray) -> np.ndarray:
     """
     z = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300)
     marks = z[np.random.default_rng(0).integers(len(z), size=LANDMARKS)]
-    squares = np.square(z).sum(axis=1, keepdims=True) + np.square(marks).sum(axis=1) - 2 * z @ marks.T
-    distances = np.sqrt(np.maximum(np.partition(squares, 2, axis=1)[:, 2], 0)) + 1e-6
+    squares = np.c_[z, np.ones(len(z))] @ np.c_[-2 * marks, np.square(marks).sum(axis=1)].T  # less each row's own square
+    squares.partition(2, axis=1)
+    distances = np.sqrt(np.maximum(squares[:, 2] + np.square(z).sum(axis=1), 0)) + 1e-6
     return (distances / distances.mean()).clip(0.1, 5)
 
 

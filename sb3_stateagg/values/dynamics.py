@@ -30,20 +30,30 @@ class Dynamics:
         self.actions, self.basis = actions, _spread_kernels(z)
         # A controller at its set point uses a sliver of its range. That sliver may still explain all that happens.
         self._unit = np.where(actions.choices, 1.0, 1 / np.maximum(actions.loads(action).std(axis=0), 1e-3))
-        features, held = self.features(z, action), np.arange(len(z)) // HELD_OUT_RUN % 4 == 0
+        features, held = self.features(z, action, np.float64), np.arange(len(z)) // HELD_OUT_RUN % 4 == 0
         self._fit(features, outcomes, held)
         # Fit again with less weight on collisions and glitches, so that they do not blur the usual outcomes.
         roots = 1 / np.maximum(np.abs((outcomes - features @ self.weights) / self.noise).max(axis=1, keepdims=True) / 2, 1)
         self._fit(features * roots, outcomes * roots, held)
         self.residuals = outcomes - features @ self.weights
+        self._weights, self._axes, self._variances = (
+            a.astype(np.float32) for a in (self.weights, self._axes, self._variances)
+        )
 
-    def features(self, z: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """Times ``weights``, they predict the outcomes."""
-        (n, size), loads, kernels = z.shape, self.actions.loads(action), self.basis.features_at(z)
+    def features(self, z: np.ndarray, action: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+        """A row for each state and its action. Only fitting needs more than single precision."""
+        (n, size), kernels = z.shape, self.basis.features_at(z, dtype).T
+        # Rows of a transposed array are long, which makes their products several times quicker.
+        z, loads = np.ascontiguousarray(z.T, dtype), np.ascontiguousarray(self.actions.loads(action, dtype).T)
         first, second = np.triu_indices(size) if size * (size + 1) <= 2 * PRODUCTS else np.diag_indices(size)
-        context = np.hstack([z, kernels[:, :32]])[:, : min(PRODUCTS // loads.shape[1], 32)]
-        products = np.hstack([z[:, first] * z[:, second], (loads[:, :, None] * context[:, None]).reshape(n, -1)])
-        return np.hstack([LINEAR * np.hstack([np.ones((n, 1)), z, loads * self._unit]), PRODUCT * products, kernels])
+        context = np.vstack([z, kernels[:32]])[: min(PRODUCTS // len(loads), 32)]
+        linear = LINEAR * np.vstack([np.ones(n), z, loads * self._unit[:, None]])
+        products = (PRODUCT * z)[first] * z[second], (PRODUCT * loads[:, None] * context).reshape(-1, n)
+        return np.vstack([linear, *products, kernels], dtype=dtype).T
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """The mean outcomes."""
+        return features @ self._weights
 
     def error(self, features: np.ndarray) -> np.ndarray:
         """The standard error of each prediction. It is large for an action that the state always decided."""

@@ -38,6 +38,8 @@ def _linear_law(z: np.ndarray, commands: np.ndarray) -> np.ndarray | None:
     design, free = np.c_[np.ones(len(z)), z], np.abs(commands) < 1
     if free.sum(axis=0).min() < 10 * design.shape[1]:
         return None
-    law = np.transpose([np.linalg.lstsq(design[rows], one[rows], 1e-6)[0] for one, rows in zip(commands.T, free.T, strict=True)])
+    law = np.transpose(
+        [np.linalg.lstsq(design[rows], one[rows], 1e-6)[0] for one, rows in zip(commands.T, free.T, strict=True)]
+    )
     misfit = np.sqrt(np.square((design @ law).clip(-1, 1) - commands).mean(axis=0))
     return law if (misfit <= MISFIT * commands.std(axis=0) + 1e-9).all() else None

@@ -33,7 +33,7 @@ def polished(clone: Expansion, shown: np.ndarray, contest: Contest, rng: np.rand
     simulator, others = contest.simulator, shown[evenly(shown, 1500)]
     policy, best, change, share = replace(clone, softness=1.0), None, None, 1.0
     trial = contest.run(policy)
-    for _ in range(ROUNDS):
+    for _ in range(round(ROUNDS * simulator.effort)):
         if change is None:
             change = improvement(policy, simulator, _visited(policy, simulator, rng), others, contest.gamma)
         tried = replace(policy, weights=policy.weights + share * change)

@@ -23,6 +23,7 @@ MIN_ROWS, MAX_ROWS = 500, 16_384
 MAX_COORDINATES, MAX_SCORES = 32, 64
 MAX_ERROR = 0.3  # a prediction is unknown if its standard error exceeds this share of a typical step
 NEIGHBOURS = 3
+FEW_COORDINATES = 6
 ENOUGH_STARTS = 24  # with fewer logged episodes, simulated ones also begin elsewhere
 JITTER = 0.3
 FEW_VALUES = 8  # a coordinate with no more is a switch, which is replayed and not predicted
@@ -52,6 +53,8 @@ class Simulator:
         self.data = data = data.rows(~wild) if wild.mean() < 0.02 else data
         self.actions, self.horizon, x, going = function.actions, horizon, data.obs, ~data.terminated
 
+        #: The share of the usual work that is spent in it. Steps cost more where there are many coordinates.
+        self.effort = 1.0 if x.shape[1] <= FEW_COORDINATES else 0.6
         rare = rarity(x)
         self.spread = np.random.default_rng(0).choice(len(x), 4096, p=rare / rare.sum())  # rows that cover the states evenly
         self.starts = np.setdiff1d(np.arange(len(x)), data.successors()[0])
@@ -60,6 +63,8 @@ class Simulator:
         self._unit = np.divide(1.0, deviation, out=np.zeros_like(deviation), where=deviation > 1e-11 * np.abs(self._mean))
         z = self._standardised(x)
         self._tree, self._rules = KDTree(self._key(z, data.action)), _Rules.of(data.next_obs)
+        # A neighbour that only lends its noise need not be so near, which makes the search quicker.
+        self._roughly = 6.0 if going.all() and not self._rules.switches.any() else 2.0
 
         # A step that a wall cut short does not show the law of motion.
         free = going & ~((data.next_obs[:, None] == self._rules.walls) & ~self._rules.switches).any(axis=(1, 2))
@@ -102,9 +107,11 @@ class Simulator:
     def step(self, x: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
         """One step from each state. It terminates if the nearby logged one did."""
         data, z, n = self.data, self._standardised(x), len(x)
-        near = self._tree.query(self._key(z, action), NEIGHBOURS, eps=2.0)[1][np.arange(n), rng.integers(NEIGHBOURS, size=n)]
+        near = self._tree.query(self._key(z, action), NEIGHBOURS, eps=self._roughly)[1][
+            np.arange(n), rng.integers(NEIGHBOURS, size=n)
+        ]
         features, ended = self.dynamics.features(z, action), data.terminated[near]
-        outcome = self._usual + self._scale * (features @ self.dynamics.weights + self._residuals[near])
+        outcome = self._usual + self._scale * (self.dynamics.predict(features) + self._residuals[near])
         next_obs = self._rules.enforce(x + outcome[:, :-1], data.next_obs[near])
         unknown = self._doubtful(features) | (~ended & (self.support.status(next_obs) != FAMILIAR))
         reward = np.where(ended, data.reward[near], outcome[:, -1].clip(*self.rewards))
@@ -112,7 +119,7 @@ class Simulator:
 
     def expect(self, x: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean next states and rewards, which is quick. Nothing ends: states stop at the limits of the logged ones."""
-        outcome = self._usual + self._scale * (self.dynamics.features(self._standardised(x), action) @ self.dynamics.weights)
+        outcome = self._usual + self._scale * self.dynamics.predict(self.dynamics.features(self._standardised(x), action))
         return self._rules.enforce(x + outcome[:, :-1], x).clip(*self.support.limits), outcome[:, -1]
 
     def knows(self, x: np.ndarray, action: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ class Contest:
 
     def __init__(self, function: Function, simulator: Simulator, gamma: float, ran: bool) -> None:
         self.simulator, self.gamma, self._ran = simulator, gamma, ran
-        self._steps = STEPS_TO_FAIL if simulator.data.terminated.any() else STEPS
+        self._steps = round(STEPS_TO_FAIL * simulator.effort) if simulator.data.terminated.any() else STEPS
         self.best = self._first = self.run(function)
         #: Those that count. The penalty for leaving the evidence is unfair to a policy that really ran.
         self.episodes = self.best.known | (not ran)
