@@ -27,16 +27,28 @@ def lqr(env, factors=1.0):
     return lambda obs: np.float32(np.clip(-gain @ obs, -1, 1))
 
 
-#: The good controller, and a detuned one: too little damping, or for the pendulum too little gain.
+#: The good controller, and a detuned one: too little damping, or for the pendulum too little gain. Then any with too much gain.
 CONTROLLERS = {
     "CartPole-v1": (balance, partial(balance, gains=(0, 0, 1, 0.003))),
     "Pendulum-v1": (swing_up, partial(swing_up, gain=0.45)),
-    "Levitator-v0": (lqr("Levitator-v0"), lqr("Levitator-v0", [1, 0.2, 1])),
-    "Helicopter-v0": (lqr("Helicopter-v0"), lqr("Helicopter-v0", [1, 1, 1, 0.15, 0.15, 0.3])),
+    "Levitator-v0": (lqr("Levitator-v0"), lqr("Levitator-v0", [1, 0.2, 1]), lqr("Levitator-v0", 4)),
+    "Helicopter-v0": (lqr("Helicopter-v0"), lqr("Helicopter-v0", [1, 1, 1, 0.15, 0.15, 0.3]), lqr("Helicopter-v0", 4)),
     "Masts-v0": (lqr("Masts-v0"), lqr("Masts-v0", [0.6] * 4 + [0.15] * 4)),
 }
-#: Which of the two acts, and its noise: the share of random choices, or a command's standard deviation in half ranges.
-KINDS = {"good": (0, 0.0), "noisy": (0, 0.5), "detuned": (1, 0.0), "detuned, dithered": (1, 0.1), "random": None}
+#: Which of them acts, and its noise: the share of random choices, or a command's standard deviation in half ranges.
+KINDS = {
+    "good": (0, 0.0),
+    "noisy": (0, 0.5),
+    "detuned": (1, 0.0),
+    "detuned, dithered": (1, 0.1),
+    "high gain": (2, 0.0),
+    "random": None,
+}
+
+
+def kinds_of(env, kinds):
+    """Those of ``kinds`` for which ``env`` has a controller."""
+    return [kind for kind in kinds if KINDS[kind] is None or KINDS[kind][0] < len(CONTROLLERS[env])]
 
 
 def behaviour(env, kind, seed):

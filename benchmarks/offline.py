@@ -11,7 +11,7 @@ import tracemalloc
 import gymnasium as gym
 import numpy as np
 import trial
-from controllers import CONTROLLERS, KINDS, behaviour, own_return
+from controllers import CONTROLLERS, KINDS, behaviour, kinds_of, own_return
 from joblib import Parallel, delayed
 
 from sb3_stateagg import ODAQ, Log
@@ -42,7 +42,7 @@ def returns(args):
     print("|---" * 8 + "|")
     with Parallel(args.jobs) as parallel:
         for env in args.tasks:
-            for kind in args.kinds:
+            for kind in kinds_of(env, args.kinds):
                 fitted, lowest, final = np.transpose(parallel(delayed(from_log)(env, kind, seed) for seed in args.seeds))
                 own = own_return(env, behaviour(env, kind, 0))
                 cells = env, kind, f"{own:.1f}", trial.describe(fitted, 1), f"{np.median(lowest):.0f}", trial.describe(final)

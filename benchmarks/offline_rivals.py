@@ -18,7 +18,7 @@ import d3rlpy
 import numpy as np
 import torch
 import trial
-from controllers import KINDS, behaviour, own_return
+from controllers import KINDS, behaviour, kinds_of, own_return
 from d3rlpy import algos, preprocessing
 
 from sb3_stateagg import ODAQ, Log
@@ -62,7 +62,7 @@ def main():
     ODAQ("MlpPolicy", None).fit(Log.record("CartPole-v1", behaviour("CartPole-v1", "noisy", 0), 1000), False)  # compiles
     print("| Task | Log | Its return | Method | Median return | Each seed | CPU s |\n" + "|---" * 7 + "|")
     for env in args.tasks:
-        for kind in args.kinds:
+        for kind in kinds_of(env, args.kinds):
             logs = {seed: Log.record(env, behaviour(env, kind, seed), 10_000, seed=seed) for seed in args.seeds}
             own = own_return(env, behaviour(env, kind, 0))
             for name, config in {"ODAQ": None, **RIVALS[env]}.items():

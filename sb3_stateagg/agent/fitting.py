@@ -34,10 +34,7 @@ def adding(policy: AggregationPolicy, estimator: Fitted, data: Transitions) -> I
         needed = min(len(estimator.memory) + n, estimator.max_remembered)
         task.buffer_size = policy.arguments.buffer_size = max(task.buffer_size, needed)
         task.fixed, task.epsilon, task.randomness = False, 0.0, RANDOMNESS * estimator.factored
-        earlier, estimator.memory = estimator.memory, Memory(task.buffer_size)
-        if earlier:
-            estimator.memory.add(earlier.transitions)
-        estimator.memory.add(data)
+        estimator.memory = Memory.of(task.buffer_size, estimator.memory.transitions, data)
         partition.sample, partition.sample_times = partition.sample.copy(), partition.sample_times.copy()  # written in place
         partition.gather(data.obs)
         estimator.seen += n

@@ -23,8 +23,7 @@ def thin_random_log(policy: AggregationPolicy) -> None:
         with one_thread():
             sample = data.thinned(DEMONSTRATIONS)
             if Habit(policy.function, sample.obs, sample.action, None).random:
-                estimator.memory = Memory(policy.task.buffer_size)
-                estimator.memory.add(data.thinned(max(KEPT_ROWS, len(data.reward) // 10)))
+                estimator.memory = Memory.of(policy.task.buffer_size, data.thinned(max(KEPT_ROWS, len(data.reward) // 10)))
 
 
 def anchor_to_memory(policy: AggregationPolicy) -> None:

@@ -121,8 +121,7 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
     alike = old.layout() == new.layout() and np.array_equal(old.task.actions.levels, new.task.actions.levels)
     if alike and isinstance(new.partition, Codebook) and not old.anchor.logged:  # only bounds differ, so keep what was learned
         new.load_state_dict(old.state_dict())
-        estimator.memory, shown = Memory(new.task.buffer_size), old.anchor.shown.transitions
-        estimator.memory.add(data)
+        estimator.memory, shown = Memory.of(new.task.buffer_size, data), old.anchor.shown.transitions
         estimator.anchor = replace(old.anchor, shown=Memory(old.anchor.shown.capacity))
         estimator.anchor.add(shown.obs, recoded(shown.action))
         new.task.randomness = old.task.randomness

@@ -27,7 +27,8 @@ RECENT = 1000  # steps
 NEARLY = 0.03  # of the range of the rewards
 MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
-STRENGTH = 100.0  # of the pull, in typical differences between the values of actions
+#: Of the pull, in typical differences between the values of actions. The values shift a command by its inverse.
+STRENGTH_FOR_CHOICES, STRENGTH_FOR_COMMANDS = 100.0, 2000.0
 
 
 @dataclass(eq=False)
@@ -106,7 +107,8 @@ class Anchor:
         if slack or (self.logged and habit.evidence):
             clone = habit.cloned(self._best_allowed(function, habit, slack), clone.scores(habit.x))
         actions, x = function.actions, habit.x[::8]
-        pull = STRENGTH * (actions.gaps(function.scores(x)) + function.softness or 1.0)
+        strength = STRENGTH_FOR_CHOICES if actions.levels.any() else STRENGTH_FOR_COMMANDS
+        pull = strength * (actions.gaps(function.scores(x)) + function.softness or 1.0)
         if actions.levels.any():  # an unsure clone has small logits, and must still outweigh the values
             pull /= float(np.clip(actions.gaps(clone.scores(x)), 1e-4, 1))
         return replace(function.pulled(clone, pull), softness=pull)
@@ -142,6 +144,7 @@ class Anchor:
             "since": np.array(self.since),
             "due": np.array(self.due),
             "proven": np.array(self.proven),
+            "least_importance": np.array(self.least_importance),
         }
 
     @classmethod
@@ -151,7 +154,9 @@ class Anchor:
         if x.shape != (len(action), n_coordinates) or not actions.contains(action):
             raise ValueError("its demonstrations do not fit the model's spaces")
         anchor = cls.to(x, action, bool(state["logged"]), int(state["since"]))
-        return replace(anchor, due=int(state.get("due", anchor.due)), proven=bool(state.get("proven", False)))
+        return replace(
+            anchor, due=int(state["due"]), proven=bool(state["proven"]), least_importance=float(state["least_importance"])
+        )
 
 
 def settled(data: Transitions, window: int) -> bool:

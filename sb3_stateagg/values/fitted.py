@@ -131,8 +131,7 @@ class Fitted(Estimator):
         """Inside the block, the memory holds only about ``most`` of its rows, with ``room`` for more that are then dropped."""
         whole, few = self.memory, self.memory.transitions.thinned(most)
         try:
-            self.memory = Memory(len(few.reward) + room)
-            self.memory.add(few)
+            self.memory = Memory.of(len(few.reward) + room, few)
             yield
         finally:
             self.memory = whole

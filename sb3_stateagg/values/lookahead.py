@@ -21,7 +21,7 @@ REACH = 0.5  # and the most that one round makes
 DAMPING = 2.0  # added to the curvature of every return, in units of the typical one
 INERTIA = 0.03  # the weight of a state whose command should stay, where that of a probed one is 1
 PENALTY = 0.01
-TOLERANCE = 2e-4  # a round that changes the return by less than this share of its range is the last
+TOLERANCE = 2e-4  # a round that changes the return by less than this share of its range, and 2% of what it lacks, is the last
 
 
 def polished(clone: Expansion, shown: np.ndarray, contest: Contest, rng: np.random.Generator) -> Expansion | None:
@@ -45,7 +45,7 @@ def polished(clone: Expansion, shown: np.ndarray, contest: Contest, rng: np.rand
                 best = policy
         else:
             share /= 3
-        if abs(gain) < TOLERANCE * np.ptp(simulator.rewards) * simulator.horizon:
+        if abs(gain) < min(TOLERANCE, 0.02 * contest.shortfall) * np.ptp(simulator.rewards) * simulator.horizon:
             break
     return best
 

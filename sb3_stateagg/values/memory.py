@@ -101,6 +101,15 @@ class Memory:
         self._store: Transitions | None = None
         self._serial = np.zeros(0, np.int64)  # of the rows that were there at the last thinning
 
+    @classmethod
+    def of(cls, capacity: int, *blocks: Transitions) -> "Memory":
+        """One that remembers ``blocks``."""
+        memory = cls(capacity)
+        for block in blocks:
+            if len(block.action):
+                memory.add(block)
+        return memory
+
     def __len__(self) -> int:
         return self.size
 
