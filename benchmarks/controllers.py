@@ -27,7 +27,8 @@ def lqr(env, factors=1.0):
     return lambda obs: np.float32(np.clip(-gain @ obs, -1, 1))
 
 
-#: The good controller, and a detuned one: too little damping, or for the pendulum too little gain. Then any with too much gain.
+#: The good controller, and a detuned one: too little damping, or for the pendulum too little gain.
+#: Two plants have a third, with too much gain.
 CONTROLLERS = {
     "CartPole-v1": (balance, partial(balance, gains=(0, 0, 1, 0.003))),
     "Pendulum-v1": (swing_up, partial(swing_up, gain=0.45)),

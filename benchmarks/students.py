@@ -27,6 +27,7 @@ CASES = [
     ("Pendulum-v1", "controller", (32,)),
     ("CartPole-v1", "ODAQ", (32, 8)),
     ("Acrobot-v1", "ODAQ", (32,)),
+    ("LunarLander-v3", "ODAQ", (64,)),
 ]
 
 

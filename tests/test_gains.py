@@ -37,6 +37,13 @@ def test_each_of_two_laws_holds_in_its_own_region():
     np.testing.assert_allclose(labels, law(states), atol=0.03)
 
 
+def test_two_envs_that_take_turns_both_get_some():
+    x = np.c_[np.random.default_rng(0).uniform(-1, 1, 8000), np.arange(8000) % 2]
+    states, labels = around(x, 0.3 * x[:, :1] + 0.2 * x[:, 1:])
+    assert 0.3 < (states[:, 1] > 0.5).mean() < 0.7
+    np.testing.assert_allclose(labels, states @ [[0.3], [0.2]], atol=1e-9)
+
+
 def test_noisy_commands_give_none():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (2000, 2))

@@ -91,7 +91,17 @@ def test_a_proven_policy_is_held_until_real_rewards_fall(dithered_file):
     assert model.learn(1500).policy.anchor.proven and model.partition.n_adaptations == cells
     env.goal = 0.3
     assert not model.learn(1800).policy.anchor.proven
-    assert model.learn(1000).partition.n_adaptations > cells
+    assert model.policy.anchor.slack(model.policy.estimator.seen) > 0
+
+
+def test_cells_grow_after_a_short_log():
+    model = ODAQ("MlpPolicy", Line(), max_cells=24, seed=0).fit(Log.record(Line(), lambda obs: -obs, 100, seed=0), False)
+    assert model.n_cells <= 5 and model.learn(1500).n_cells >= 12
+
+
+def test_a_poor_log_does_not_undo_a_policy_that_has_run_for_longer(dithered_file):
+    model = ODAQ.load(dithered_file, Line()).learn(1500)
+    assert regret(model.fit(Log.record(Line(), lambda obs: 0 * obs, 1000, seed=0), progress_bar=False)) < 0.05
 
 
 def test_ctrl_c_in_a_review_leaves_the_model_as_it_was(dithered_file, monkeypatch):
@@ -114,6 +124,8 @@ def test_ctrl_c_in_a_review_leaves_the_model_as_it_was(dithered_file, monkeypatc
     [
         (np.r_[np.linspace(-9, 0, 900), np.zeros(100)], False, True),
         (np.r_[np.linspace(-9, 0, 900), np.full(100, -1)], False, False),  # a steady error
+        (np.r_[np.full(50, -500), np.linspace(-9, 0, 850), np.full(100, -1)], False, False),  # which penalties do not hide
+        (np.r_[np.linspace(-9, 0, 900), np.zeros(99), -500], False, False),
         (np.ones(1000), False, True),
         (np.ones(1000), True, False),
         (-np.ones(1000), False, False),  # the goal was never reached

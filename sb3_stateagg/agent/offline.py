@@ -68,8 +68,11 @@ def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: 
     A model with more experience of its own than that keeps its policy, and only learns from the transitions.
     """
     estimator, rows = fitter(policy, "fit"), len(data.reward)
-    if estimator.anchor is None and policy.explorer.steps >= rows:
+    if (estimator.anchor is None or estimator.anchor.proven) and policy.explorer.steps >= rows:
         with adding(policy, estimator, data):
+            known = estimator.memory.transitions
+            if estimator.smooths and not known.next_mask.size:  # the log's states would draw the fit away from the policy's
+                estimator.keep_policy(known.obs[evenly(known.obs, DEMONSTRATIONS)])
             shown = evenly(data.obs, DEMONSTRATIONS)
             habit = Habit(policy.function, data.obs[shown], data.action[shown], None)
             evidence = habit.evidence

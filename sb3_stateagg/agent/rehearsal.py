@@ -45,7 +45,7 @@ def rehearse(estimator: FittedGP, random: bool = False, may_practise: bool = Tru
         if commands and (won or random):
             _polish(estimator, contest, rng)
     assert estimator.anchor is not None
-    estimator.anchor = replace(estimator.anchor, proven=credible)
+    estimator.anchor = replace(estimator.anchor, proven=credible and bool(contest.best.known.mean() >= CREDIBLE))
     return evidence
 
 

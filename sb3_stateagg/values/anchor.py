@@ -16,6 +16,7 @@ from sb3_stateagg.values.actions import NO_MASKS, ActionSet
 from sb3_stateagg.values.functions import Function, Table
 from sb3_stateagg.values.habit import Habit
 from sb3_stateagg.values.memory import Memory, Transitions
+from sb3_stateagg.values.rewards import mishaps
 
 CAPACITY = 20_000
 RELEASE = 10_000  # steps of the model's own, over which the anchor loosens
@@ -24,7 +25,7 @@ RELEASE = 10_000  # steps of the model's own, over which the anchor loosens
 LIFE = 30_000
 FIRST_REVIEW = 2000  # steps of the model's own, after which a simulator is first fitted to them
 RECENT = 1000  # steps
-NEARLY = 0.03  # of the range of the rewards
+NEARLY = 0.03  # of the ordinary range of the rewards
 MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
 #: Of the pull, in typical differences between the values of actions. The values shift a command by its inverse.
@@ -160,8 +161,8 @@ class Anchor:
 
 
 def settled(data: Transitions, window: int) -> bool:
-    """Whether none of the last ``window`` steps terminated, and most earned nearly the greatest reward in ``data``."""
-    if data.terminated[-window:].any():
+    """Whether none of the last ``window`` steps was a mishap, and most earned nearly the greatest reward in ``data``."""
+    if (bad := mishaps(data))[-window:].any():
         return False
-    low, high = np.quantile(data.reward[~data.terminated], [0.002, 0.998])
+    low, high = np.quantile(data.reward[~bad], [0.002, 0.998])
     return bool(np.median(data.reward[-window:]) >= high - NEARLY * (high - low) and (high > low or high > 0))

@@ -21,6 +21,8 @@ def rarity(x: np.ndarray) -> np.ndarray:
 
 def evenly(x: np.ndarray, most: int, rng: np.random.Generator | None = None) -> np.ndarray:
     """The numbers of at most ``most`` rows, in order. Crowded states are the likeliest to be left out."""
-    rows = np.arange(0, len(x), -(-len(x) // (5 * most)))
-    tickets = (rng or np.random.default_rng(0)).exponential(size=len(rows)) / rarity(x[rows])
+    rng = rng or np.random.default_rng(0)
+    # A fixed stride could skip one of several envs, whose steps come in turn.
+    rows = np.sort(rng.choice(len(x), 5 * most, replace=False)) if len(x) > 5 * most else np.arange(len(x))
+    tickets = rng.exponential(size=len(rows)) / rarity(x[rows])
     return rows[np.sort(np.argsort(tickets)[:most])]

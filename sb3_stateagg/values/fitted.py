@@ -10,6 +10,7 @@ import numpy as np
 
 from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
+from sb3_stateagg.partitions.base import SAMPLES_PER_CELL
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.anchor import Anchor
 from sb3_stateagg.values.base import Estimator
@@ -206,10 +207,12 @@ class Fitted(Estimator):
 
     @property
     def holds_cells(self) -> bool:
-        # A few cells copy a controller well only as gradient descent shaped them, and an adaptation would undo that.
-        shaped = self.smooths and self.partition.movable and self.partition.max_cells <= FEW_CELLS
-        if self.anchor is not None and (self.anchor.proven or (shaped and 0 < self.anchor.slack(self.seen) < 1)):
-            return True
+        anchor, most = self.anchor, self.partition.max_cells
+        if anchor is not None and 2 * self.partition.n_cells >= min(most, self.seen // SAMPLES_PER_CELL):  # or they must grow
+            # A few cells copy a controller well only as gradient descent shaped them, and an adaptation would undo that.
+            shaped = self.smooths and self.partition.movable and most <= FEW_CELLS
+            if anchor.proven or (shaped and 0 < anchor.slack(self.seen) < 1):
+                return True
         return self.inheritance is not None and self.inheritance.share(self.seen) == 1
 
     @property

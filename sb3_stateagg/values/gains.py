@@ -18,9 +18,9 @@ DISTANCES = 0.02, 0.5  # of the new states from their place, as a share of that 
 def around(x: np.ndarray, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """States near ``x`` and their commands, wherever ``commands`` follow a linear law up to their bounds. Noise gives none."""
     rng, pool = np.random.default_rng(0), evenly(x, POOL)
-    unit = 1 / (x[pool].std(axis=0) + 1e-300)
+    unit = 1 / np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
     states, labels = [x[:0]], [commands[:0]]
-    for place in x[rng.integers(len(x), size=PLACES)]:
+    for place in x[np.r_[rng.choice(len(x), PLACES // 2), rng.choice(pool, PLACES // 2)]]:
         near = pool[np.argsort(np.square((x[pool] - place) * unit).sum(axis=1))]
         while len(near) >= 20 * (x.shape[1] + 1):  # the widest neighbourhood that has such a law
             if (law := _linear_law((x[near] - place) * unit, commands[near])) is not None:

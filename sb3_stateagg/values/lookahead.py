@@ -45,7 +45,7 @@ def polished(clone: Expansion, shown: np.ndarray, contest: Contest, rng: np.rand
                 best = policy
         else:
             share /= 3
-        if abs(gain) < min(TOLERANCE, 0.02 * contest.shortfall) * np.ptp(simulator.rewards) * simulator.horizon:
+        if abs(gain) < min(TOLERANCE, 0.02 * contest.shortfall) * np.ptp(simulator.stakes) * simulator.horizon:
             break
     return best
 

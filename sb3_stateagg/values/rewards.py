@@ -1,4 +1,4 @@
-"""Tell a glitch in the rewards from a rare event that belongs to the task."""
+"""Tell ordinary rewards from rare events, and those from glitches."""
 
 import numpy as np
 
@@ -10,6 +10,10 @@ FAR = 10.0  # a reward this many ranges beyond the ordinary ones needs confirmin
 RECURRENCES = 8  # so many alike are part of the task, wherever they come
 NEAR = 0.01  # the same place: within this share of the remembered states
 MIN_PEERS = 5
+PENALISED, APART = (
+    0.2,
+    3.0,
+)  # the greatest share of steps with a penalty, and the least factor by which it exceeds other losses
 
 
 def without_glitches(data: Transitions, partition: Partition) -> np.ndarray:
@@ -40,6 +44,16 @@ def without_glitches(data: Transitions, partition: Partition) -> np.ndarray:
     for i in suspects[~confirmed & (np.abs(sizes) > FAR * scale)]:
         cleaned[i] = np.clip(reward[i], *bulks[-1 if data.terminated[i] else 0])
     return cleaned
+
+
+def mishaps(data: Transitions) -> np.ndarray:
+    """Which steps terminated, or got a penalty that stands apart from the other rewards and would dwarf their differences."""
+    rewards = np.sort(data.reward[~data.terminated])
+    if not len(rewards):
+        return data.terminated
+    losses = np.quantile(rewards, 0.998) - rewards[: int(PENALISED * len(rewards))]
+    jumps = np.flatnonzero((losses[:-1] > APART * losses[1:]) & (losses[1:] > 0))
+    return data.terminated | (data.reward < rewards[jumps.max(initial=-1) + 1])
 
 
 def _bulk(rewards: np.ndarray) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from sb3_stateagg.values.coverage import rarity
 from sb3_stateagg.values.dynamics import Dynamics
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.memory import Transitions
-from sb3_stateagg.values.rewards import without_glitches
+from sb3_stateagg.values.rewards import mishaps, without_glitches
 from sb3_stateagg.values.support import FAMILIAR, Support
 
 MIN_ROWS, MAX_ROWS = 500, 16_384
@@ -55,7 +55,7 @@ class Simulator:
 
         #: The share of the usual work that is spent in it. Steps cost more where there are many coordinates.
         self.effort = 1.0 if x.shape[1] <= FEW_COORDINATES else 0.6
-        rare = rarity(x)
+        rare, bad = rarity(x), mishaps(data)
         self.spread = np.random.default_rng(0).choice(len(x), 4096, p=rare / rare.sum())  # rows that cover the states evenly
         self.starts = np.setdiff1d(np.arange(len(x)), data.successors()[0])
         self.support = Support.of(function, x[self.spread])
@@ -64,7 +64,7 @@ class Simulator:
         z = self._standardised(x)
         self._tree, self._rules = KDTree(self._key(z, data.action)), _Rules.of(data.next_obs)
         # A neighbour that only lends its noise need not be so near, which makes the search quicker.
-        self._roughly = 6.0 if going.all() and not self._rules.switches.any() else 2.0
+        self._roughly = 2.0 if bad.any() or self._rules.switches.any() else 6.0
 
         # A step that a wall cut short does not show the law of motion.
         free = going & ~((data.next_obs[:, None] == self._rules.walls) & ~self._rules.switches).any(axis=(1, 2))
@@ -74,11 +74,13 @@ class Simulator:
         self.dynamics = Dynamics(self.actions, z[fitted], data.action[fitted], (outcomes - self._usual) / self._scale)
         self._residuals = np.zeros((len(x), outcomes.shape[1]))
         self._residuals[fitted] = self.dynamics.residuals
-        self.rewards = rewards.min(), rewards.max()
+        self._rewards = rewards.min(), rewards.max()
         #: What an unknown step pays in learning, and in judging. In learning a sheer cliff would draw all cells to its edge.
         low, lowest = horizon * np.quantile(rewards, [0.05, 0.002])
-        ending = data.reward[~going].min(initial=np.inf if np.ptp(self.rewards) else 0.0)  # equal rewards pay for lasting
+        ending = data.reward[~going].min(initial=np.inf if np.ptp(self._rewards) else 0.0)  # equal rewards pay for lasting
         self.penalty, self.strict_penalty = min(low, ending), min(lowest, ending)
+        #: What a step pays when things go badly, and when they go best.
+        self.stakes = min(np.quantile(data.reward[~bad], 0.002), ending / horizon), rewards.max()
 
     @staticmethod
     def suits(data: Transitions, function: Function) -> bool:
@@ -114,7 +116,7 @@ class Simulator:
         outcome = self._usual + self._scale * (self.dynamics.predict(features) + self._residuals[near])
         next_obs = self._rules.enforce(x + outcome[:, :-1], data.next_obs[near])
         unknown = self._doubtful(features) | (~ended & (self.support.status(next_obs) != FAMILIAR))
-        reward = np.where(ended, data.reward[near], outcome[:, -1].clip(*self.rewards))
+        reward = np.where(ended, data.reward[near], outcome[:, -1].clip(*self._rewards))
         return Step(next_obs, np.where(unknown, self.penalty, reward), ended | unknown, unknown)
 
     def expect(self, x: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -68,8 +68,8 @@ class Contest:
 
     @property
     def shortfall(self) -> float:
-        """What the best trial lacks of the greatest reward at every step, where 1 is the least reward at every step."""
-        high, low = self.simulator.rewards[1], self.simulator.strict_penalty / self.simulator.horizon
+        """What the best trial lacks of the greatest reward at every step, as a share of the stakes."""
+        low, high = self.simulator.stakes
         rate = self.best.returns[self.episodes].mean() / np.sum(self.gamma ** np.arange(self._steps))
         return abs(high - rate) / (high - low) if high > low else 1.0
 
