@@ -46,6 +46,13 @@ def test_noise_is_kept_and_leaving_the_log_ends_an_episode_at_a_cost():
     assert far.unknown.all() and far.terminated.all() and (far.reward < -90).all()
 
 
+def test_simulated_episodes_begin_where_real_ones_did_however_long_the_log():
+    simulator, _ = simulator_of("Levitator-v0", Log.record("Levitator-v0", None, 17_000, seed=0))
+    assert (
+        np.abs(simulator.reset(200, 0.0, np.random.default_rng(0))[:, 0]).max() <= 0.002 * 1.6
+    )  # the ball soon falls to 0.012
+
+
 def test_a_trial_scores_a_policy_as_the_env_does():
     simulator, policy = simulator_of("CartPole-v1", Log.record("CartPole-v1", None, 3000, seed=0))
     pushing_left = Log.record("CartPole-v1", lambda obs: 0, 1000, seed=0)

@@ -20,7 +20,7 @@ SOME, CREDIBLE = 0.1, 0.5
 SHORT_COMMANDS, SHORT_CHOICES = 0.05, 1e-3
 
 
-def rehearse(estimator: FittedGP, random: bool = False, may_practise: bool = True) -> float:
+def rehearse(estimator: FittedGP, random: bool = False) -> float:
     """
     Anchor to the best policy that the simulator can vouch for. Nothing simulated is remembered.
 
@@ -40,7 +40,7 @@ def rehearse(estimator: FittedGP, random: bool = False, may_practise: bool = Tru
     commands, credible = not task.actions.levels.any(), random or evidence >= CREDIBLE
     if commands and not random:
         _polish(estimator, contest, rng)
-    if random or (may_practise and credible and contest.shortfall > (SHORT_COMMANDS if commands else SHORT_CHOICES)):
+    if random or (credible and contest.shortfall > (SHORT_COMMANDS if commands else SHORT_CHOICES)):
         won = practise(estimator, contest, random, rng)
         if commands and (won or random):
             _polish(estimator, contest, rng)
@@ -60,7 +60,7 @@ def review(estimator: Estimator, steps: int) -> None:
         schedule = task.randomness, partition.next_adaptation
         since = estimator.seen if anchor.proven else anchor.since
         estimator.anchor = replace(anchor, proven=False, since=since)
-        rehearse(estimator, may_practise=not anchor.proven or bool(task.actions.levels.any()))
+        rehearse(estimator)
         proven, due = estimator.anchor.proven and settled(data, RECENT), estimator.seen + max(FIRST_REVIEW, steps)
         estimator.anchor = replace(estimator.anchor, since=since, due=due, proven=proven)
         task.randomness, partition.next_adaptation = schedule

@@ -36,9 +36,7 @@ class Dynamics:
         roots = 1 / np.maximum(np.abs((outcomes - features @ self.weights) / self.noise).max(axis=1, keepdims=True) / 2, 1)
         self._fit(features * roots, outcomes * roots, held)
         self.residuals = outcomes - features @ self.weights
-        self._weights, self._axes, self._variances = (
-            a.astype(np.float32) for a in (self.weights, self._axes, self._variances)
-        )
+        self._weights = self.weights.astype(np.float32)
 
     def features(self, z: np.ndarray, action: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """A row for each state and its action. Only fitting needs more than single precision."""
@@ -66,12 +64,13 @@ class Dynamics:
         energy, axes = eigh(gram, driver="evd", check_finite=False)
         tried = axes @ (axes.T @ totals / (np.maximum(energy, 0)[:, None] + PENALTIES[:, None, None]))
         penalty = PENALTIES[(tried * (held_gram @ tried - 2 * held_totals)).sum(axis=1).argmin(axis=0)]
-        energy, self._axes = eigh(gram + held_gram, driver="evd", check_finite=False)
+        energy, axes = eigh(gram + held_gram, driver="evd", check_finite=False)
         shrinkage = 1 / (np.maximum(energy, 0)[:, None] + penalty)
-        self.weights = self._axes @ (self._axes.T @ (totals + held_totals) * shrinkage)
+        self.weights = axes @ (axes.T @ (totals + held_totals) * shrinkage)
         self.noise = np.quantile(np.abs(outcomes - features @ self.weights), 0.9, axis=0) + 1e-12
         # Even exact data say nothing off their span, so the variance there never falls below the prior's.
-        self._variances = shrinkage * np.maximum(self.noise**2, penalty / LINEAR**2)
+        self._variances = (shrinkage * np.maximum(self.noise**2, penalty / LINEAR**2)).astype(np.float32)
+        self._axes = axes.astype(np.float32)
 
 
 def _spread_kernels(z: np.ndarray) -> Basis:

@@ -12,7 +12,7 @@ from sb3_stateagg.values.coverage import evenly
 PLACES, POINTS = 32, 80  # where a linear law is sought, and the demonstrations that are made around each
 POOL = 1500  # the most states that a law is fitted to
 MISFIT = 0.05  # the most that it may leave unexplained, as a share of the commands' standard deviation
-DISTANCES = 0.02, 0.5  # of the new states from their place, as a share of that between two of the fitted states
+NEAREST, FURTHEST = 0.02, 0.5  # a new state from its place, as a share of the distance between two of the fitted states
 
 
 def around(x: np.ndarray, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -25,7 +25,7 @@ def around(x: np.ndarray, commands: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         while len(near) >= 20 * (x.shape[1] + 1):  # the widest neighbourhood that has such a law
             if (law := _linear_law((x[near] - place) * unit, commands[near])) is not None:
                 one, other = x[rng.choice(near, (2, POINTS))]
-                moves = np.exp(rng.uniform(*np.log(DISTANCES), (POINTS, 1))) * (one - other)
+                moves = np.exp(rng.uniform(np.log(NEAREST), np.log(FURTHEST), (POINTS, 1))) * (one - other)
                 states.append(place + moves)
                 labels.append((law[0] + moves * unit @ law[1:]).clip(-1, 1))
                 break

@@ -46,6 +46,7 @@ class Simulator:
     """
 
     def __init__(self, data: Transitions, function: Function, horizon: float) -> None:
+        starts = np.delete(data.obs, (rows := data.successors()[0])[(rows >= 0) & (rows < len(rows))], axis=0)
         data = data.thinned(MAX_ROWS)
         data = data._replace(reward=without_glitches(data, function.partition))
         low, high = Taming.of(data.obs, function.partition.coordinates.whole).table[:2]
@@ -57,8 +58,9 @@ class Simulator:
         self.effort = 1.0 if x.shape[1] <= FEW_COORDINATES else 0.6
         rare, bad = rarity(x), mishaps(data)
         self.spread = np.random.default_rng(0).choice(len(x), 4096, p=rare / rare.sum())  # rows that cover the states evenly
-        self.starts = np.setdiff1d(np.arange(len(x)), data.successors()[0])
         self.support = Support.of(function, x[self.spread])
+        tame = ((starts >= low) & (starts <= high)).all(axis=1)
+        self.starts = starts[tame] if tame.any() else starts  # of episodes; thinning would add many that are not
         self._mean, deviation = x[self.spread].mean(axis=0), x[self.spread].std(axis=0)
         self._unit = np.divide(1.0, deviation, out=np.zeros_like(deviation), where=deviation > 1e-11 * np.abs(self._mean))
         z = self._standardised(x)
@@ -101,7 +103,7 @@ class Simulator:
         A log has few episodes, so each start is moved by part of the difference between two others.
         """
         anywhere = max(anywhere, 1 - len(self.starts) / ENOUGH_STARTS)  # a log may be one long run
-        x, one, other = self.data.obs[rng.choice(self.starts, (3, n))]
+        x, one, other = self.starts[rng.integers(len(self.starts), size=(3, n))]
         moved = self._rules.enforce(x + JITTER * (one - other), x)
         x = np.where((self.support.status(moved) == FAMILIAR)[:, None], moved, x)
         return np.where(rng.random((n, 1)) < anywhere, self.data.obs[rng.choice(self.spread, n)], x)
