@@ -8,7 +8,7 @@ from sb3_stateagg.values import FittedGP, Transitions
 from sb3_stateagg.values.actions import NO_MASKS
 from sb3_stateagg.values.coverage import evenly
 from sb3_stateagg.values.simulator import Simulator
-from sb3_stateagg.values.trials import Contest
+from sb3_stateagg.values.trials import Contest, Trial
 
 #: Each stage's rate of Boltzmann exploration, the refits in a stage, and the share of episodes that begin in any logged state.
 #: A controller's log needs more exploring than one of random actions, which has already shown what goes wrong.
@@ -18,13 +18,13 @@ REAL_ROWS = 1000  # of the log, which are fitted along with the simulated ones
 RESTART = 0.01  # the chance that a simulated episode is cut short at a step
 
 
-def practise(estimator: FittedGP, contest: Contest, random: bool, rng: np.random.Generator) -> bool:
+def practise(estimator: FittedGP, contest: Contest, random: bool, rng: np.random.Generator) -> Trial:
     """
-    Learn in stages, and anchor to the stage's policy that wins ``contest``. Returns whether one did.
+    Learn in stages, which all enter ``contest``, and anchor to the best. Returns its trial.
 
-    :param random: the log's actions were random
+    :param random: the log's actions were random. The present policy then counts as a stage.
     """
-    task, simulator, first = estimator.task, contest.simulator, contest.best
+    task, simulator, best = estimator.task, contest.simulator, contest.best if random else None
     seen, logged = estimator.seen, estimator.habit.x
     rates, refits, anywhere = AFTER_RANDOM if random else AFTER_CONTROLLER
     with estimator.remembering(REAL_ROWS, len(rates) * refits * STEPS_PER_REFIT * ENVS):
@@ -37,15 +37,15 @@ def practise(estimator: FittedGP, contest: Contest, random: bool, rng: np.random
             for _ in range(refits):
                 x = _explore(estimator, simulator, x, anywhere, rng)
                 estimator.adapt()
-            if contest.enter(contest.run(estimator.function)):
-                restore = snapshot(estimator, estimator.partition, task)
+            trial = contest.run(estimator.function)
+            if contest.enter(trial) or best is None or (best is not contest.best and contest.gain(trial, best) > 0):
+                best, restore = trial, snapshot(estimator, estimator.partition, task)
         restore()
         practised = estimator.memory.transitions.obs
+    assert best is not None
     estimator.seen = estimator.fitted_at = seen
-    won = contest.best is not first
-    if won or random:
-        estimator.keep_policy(np.vstack([x[evenly(x, 4000)] for x in (logged, practised, contest.best.states)]))
-    return won
+    estimator.keep_policy(np.vstack([x[evenly(x, 4000)] for x in (logged, practised, best.states)]))
+    return best
 
 
 def _explore(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sb3_stateagg._utils.state import all_or_nothing
+from sb3_stateagg._utils.state import all_or_nothing, snapshot
 from sb3_stateagg.agent.practice import practise
 from sb3_stateagg.values import Estimator, Expansion, FittedGP
 from sb3_stateagg.values.anchor import FIRST_REVIEW, RECENT, settled
@@ -41,9 +41,12 @@ def rehearse(estimator: FittedGP, random: bool = False) -> float:
     if commands and not random:
         _polish(estimator, contest, rng)
     if random or (credible and contest.shortfall > (SHORT_COMMANDS if commands else SHORT_CHOICES)):
-        won = practise(estimator, contest, random, rng)
-        if commands and (won or random):
+        before, restore = contest.best, snapshot(estimator, estimator.partition, task)
+        trial = practise(estimator, contest, random, rng)
+        if commands and contest.is_close(trial):
             _polish(estimator, contest, rng)
+        if contest.best is before and not random:
+            restore()
     assert estimator.anchor is not None
     estimator.anchor = replace(estimator.anchor, proven=credible and bool(contest.best.known.mean() >= CREDIBLE))
     return evidence

@@ -9,6 +9,7 @@ from sb3_stateagg.values.simulator import Simulator
 
 EPISODES = 128  # of a contest
 STEPS, STEPS_TO_FAIL = 120, 400  # of a contest's episodes; longer where they can terminate, since a slow drift may end them
+CLOSE = 0.1  # a share of what the best policy lacks of the greatest reward
 SAFE = 0.9  # the least share of its episodes in which a new policy must stay within the evidence
 
 
@@ -70,12 +71,21 @@ class Contest:
     def shortfall(self) -> float:
         """What the best trial lacks of the greatest reward at every step, as a share of the stakes."""
         low, high = self.simulator.stakes
-        rate = self.best.returns[self.episodes].mean() / np.sum(self.gamma ** np.arange(self._steps))
-        return abs(high - rate) / (high - low) if high > low else 1.0
+        return self._lack(self.best) / (high - low) if high > low else 1.0
+
+    def is_close(self, trial: Trial) -> bool:
+        """Whether ``trial`` is the best, or might win after a small improvement."""
+        return self._is_safe(trial) and self._lack(trial) <= (1 + CLOSE) * self._lack(self.best)
 
     def enter(self, trial: Trial) -> bool:
         """Whether ``trial`` is the new best: safe, significantly better than the first, and better than any since."""
-        safe = not self._ran or trial.known[self.episodes].mean() >= SAFE
-        if won := safe and trial.beats(self._first, self.episodes) and self.gain(trial, self.best) > 0:
+        if won := self._is_safe(trial) and trial.beats(self._first, self.episodes) and self.gain(trial, self.best) > 0:
             self.best = trial
         return won
+
+    def _is_safe(self, trial: Trial) -> bool:
+        return not self._ran or bool(trial.known[self.episodes].mean() >= SAFE)
+
+    def _lack(self, trial: Trial) -> float:
+        rate = trial.returns[self.episodes].mean() / np.sum(self.gamma ** np.arange(self._steps))
+        return float(abs(self.simulator.stakes[1] - rate))
