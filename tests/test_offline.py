@@ -230,8 +230,9 @@ def test_a_new_teacher_replaces_one_that_it_contradicts():
 
 def test_a_short_log_does_not_undo_longer_training():
     model = ODAQ("MlpPolicy", Contextual(), max_cells=16, seed=0).learn(2000)
-    model.fit(Log.record(Contextual(), lambda obs: int(obs[0] < 0), 600, seed=0), progress_bar=False)
-    assert len(model.replay_buffer) == 2600 and model.fit_report.departure > 0.9
+    for seed in range(2):
+        model.fit(Log.record(Contextual(), lambda obs: int(obs[0] < 0), 600, seed=seed), progress_bar=False)
+    assert len(model.replay_buffer) == 3200 and model.fit_report.departure > 0.9
     assert accuracy(model, Contextual()) > 0.95
 
 

@@ -73,6 +73,8 @@ def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: 
             known = estimator.memory.transitions
             if estimator.smooths and not known.next_mask.size:  # the log's states would draw the fit away from the policy's
                 estimator.keep_policy(known.obs[evenly(known.obs, DEMONSTRATIONS)])
+                assert estimator.anchor is not None
+                estimator.anchor.proven = True
             shown = evenly(data.obs, DEMONSTRATIONS)
             habit = Habit(policy.function, data.obs[shown], data.action[shown], None)
             evidence = habit.evidence

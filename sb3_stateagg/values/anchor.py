@@ -40,7 +40,7 @@ class Anchor:
     :param logged: their scatter is evidence about other actions. If not, they are only copied.
     :param since: the model's transitions when they ended
     :param due: and when the policy is next reviewed in a simulator
-    :param proven: a simulator found no better policy. The anchor stays tight for as long as real steps bear that out.
+    :param proven: a simulator or long training found no better policy. It is held for as long as real steps bear that out.
     """
 
     shown: Memory

@@ -25,7 +25,7 @@ MAX_ERROR = 0.3  # a prediction is unknown if its standard error exceeds this sh
 NEIGHBOURS = 3
 FEW_COORDINATES = 5
 ENOUGH_STARTS = 24  # with fewer logged episodes, simulated ones also begin elsewhere
-JITTER = 0.3
+JITTER = 0.3  # of a start, as a share of the difference between two others
 FEW_VALUES = 8  # a coordinate with no more is a switch, which is replayed and not predicted
 
 
@@ -46,7 +46,7 @@ class Simulator:
     """
 
     def __init__(self, data: Transitions, function: Function, horizon: float) -> None:
-        starts = np.delete(data.obs, (rows := data.successors()[0])[(rows >= 0) & (rows < len(rows))], axis=0)
+        starts = data.obs[~np.isin(np.arange(len(data.obs)), data.successors()[0])]  # before thinning, which cuts episodes
         data = data.thinned(MAX_ROWS)
         data = data._replace(reward=without_glitches(data, function.partition))
         low, high = Taming.of(data.obs, function.partition.coordinates.whole).table[:2]
@@ -60,7 +60,7 @@ class Simulator:
         self.spread = np.random.default_rng(0).choice(len(x), 4096, p=rare / rare.sum())  # rows that cover the states evenly
         self.support = Support.of(function, x[self.spread])
         tame = ((starts >= low) & (starts <= high)).all(axis=1)
-        self.starts = starts[tame] if tame.any() else starts  # of episodes; thinning would add many that are not
+        self.starts = starts[tame] if tame.any() else starts
         self._mean, deviation = x[self.spread].mean(axis=0), x[self.spread].std(axis=0)
         self._unit = np.divide(1.0, deviation, out=np.zeros_like(deviation), where=deviation > 1e-11 * np.abs(self._mean))
         z = self._standardised(x)
@@ -111,9 +111,8 @@ class Simulator:
     def step(self, x: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
         """One step from each state. It terminates if the nearby logged one did."""
         data, z, n = self.data, self._standardised(x), len(x)
-        near = self._tree.query(self._key(z, action), NEIGHBOURS, eps=self._roughly)[1][
-            np.arange(n), rng.integers(NEIGHBOURS, size=n)
-        ]
+        neighbours = self._tree.query(self._key(z, action), NEIGHBOURS, eps=self._roughly)[1]
+        near = neighbours[np.arange(n), rng.integers(NEIGHBOURS, size=n)]
         features, ended = self.dynamics.features(z, action), data.terminated[near]
         outcome = self._usual + self._scale * (self.dynamics.predict(features) + self._residuals[near])
         next_obs = self._rules.enforce(x + outcome[:, :-1], data.next_obs[near])
