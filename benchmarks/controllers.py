@@ -1,4 +1,4 @@
-"""Hand-written controllers of five tasks, good and poor, whose logs the offline benchmarks learn from."""
+"""Hand-written controllers of four tasks, good and poor, whose logs the offline benchmarks learn from."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -34,7 +34,6 @@ CONTROLLERS = {
     "Pendulum-v1": (swing_up, partial(swing_up, gain=0.45)),
     "Levitator-v0": (lqr("Levitator-v0"), lqr("Levitator-v0", [1, 0.2, 1]), lqr("Levitator-v0", 4)),
     "Helicopter-v0": (lqr("Helicopter-v0"), lqr("Helicopter-v0", [1, 1, 1, 0.15, 0.15, 0.3]), lqr("Helicopter-v0", 4)),
-    "Masts-v0": (lqr("Masts-v0"), lqr("Masts-v0", [0.6] * 4 + [0.15] * 4)),
 }
 #: Which of them acts, and its noise: the share of random choices, or a command's standard deviation in half ranges.
 KINDS = {

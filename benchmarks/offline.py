@@ -11,7 +11,7 @@ import tracemalloc
 import gymnasium as gym
 import numpy as np
 import trial
-from controllers import CONTROLLERS, KINDS, behaviour, kinds_of, own_return
+from controllers import CONTROLLERS, KINDS, behaviour, kinds_of, lqr, own_return
 from joblib import Parallel, delayed
 
 from sb3_stateagg import ODAQ, Log
@@ -53,7 +53,7 @@ def returns(args):
 
 def sizes(args):
     """A noisy controller of a plant with 8 coordinates and 3 actuators. Memory is traced in a second fit."""
-    controller, rng = CONTROLLERS["Masts-v0"][1], np.random.default_rng(0)
+    controller, rng = lqr("Masts-v0", [0.6] * 4 + [0.15] * 4), np.random.default_rng(0)
     print("\n| Rows | CPU s | Peak MB | Return |\n" + "|---" * 4 + "|")
     for rows in (10_000, 100_000, 1_000_000):
         log = Log.record(trial.make_vec_env("Masts-v0", 20), lambda obs: controller(obs) + rng.normal(0, 0.3, 3), rows, seed=0)
