@@ -18,6 +18,7 @@ from sb3_stateagg.values.trials import Contest
 SOME, CREDIBLE = 0.1, 0.5
 #: The shortfall of return that is worth training for. Polishing makes up a small one, but only for continuous commands.
 SHORT_COMMANDS, SHORT_CHOICES = 0.05, 1e-3
+LONG_LOG = 50_000  # fitting more rows of many coordinates takes the time that a second polishing would
 
 
 def rehearse(estimator: FittedGP, random: bool = False) -> float:
@@ -43,7 +44,8 @@ def rehearse(estimator: FittedGP, random: bool = False) -> float:
     if random or (credible and contest.shortfall > (SHORT_COMMANDS if commands else SHORT_CHOICES)):
         before, restore = contest.best, snapshot(estimator, estimator.partition, task)
         trial = practise(estimator, contest, random, rng)
-        if commands and contest.is_close(trial):
+        hurried = not random and simulator.effort < 1 and len(data.reward) > LONG_LOG
+        if commands and not hurried and contest.is_close(trial):
             _polish(estimator, contest, rng)
         if contest.best is before and not random:
             restore()
