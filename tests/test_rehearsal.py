@@ -50,8 +50,8 @@ def regret(model):
     return (best - score(model, Line(), 20)) / (best - detuned)
 
 
-def fitted(controller, env=None):
-    log = Log.record(env or Line(), controller, 3000, seed=0)
+def fitted(controller):
+    log = Log.record(Line(), controller, 3000, seed=0)
     return ODAQ("MlpPolicy", None, max_cells=24, gamma=GAMMA, seed=0).fit(log, progress_bar=False)
 
 
@@ -107,7 +107,7 @@ def test_a_poor_log_does_not_undo_a_policy_that_has_run_for_longer(dithered_file
 def test_ctrl_c_in_a_review_leaves_the_model_as_it_was(dithered_file, monkeypatch):
     model, before = ODAQ.load(dithered_file, Line()), {}
 
-    def interrupted(estimator, **_):
+    def interrupted(estimator):
         before.update(snapshot(model) | {"anchor.proven": np.array(True).tobytes()})
         before.pop("anchor.since")
         estimator.adapt()

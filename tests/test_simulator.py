@@ -48,9 +48,8 @@ def test_noise_is_kept_and_leaving_the_log_ends_an_episode_at_a_cost():
 
 def test_simulated_episodes_begin_where_real_ones_did_however_long_the_log():
     simulator, _ = simulator_of("Levitator-v0", Log.record("Levitator-v0", None, 17_000, seed=0))
-    assert (
-        np.abs(simulator.reset(200, 0.0, np.random.default_rng(0))[:, 0]).max() <= 0.002 * 1.6
-    )  # the ball soon falls to 0.012
+    gaps = simulator.reset(200, 0.0, np.random.default_rng(0))[:, 0]
+    assert np.abs(gaps).max() <= 0.002 * 1.6  # the ball soon falls to 0.012
 
 
 def test_a_trial_scores_a_policy_as_the_env_does():

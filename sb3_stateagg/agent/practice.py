@@ -6,7 +6,7 @@ from sb3_stateagg._utils.state import snapshot
 from sb3_stateagg.agent.exploration import Boltzmann
 from sb3_stateagg.values import FittedGP, Transitions
 from sb3_stateagg.values.actions import NO_MASKS
-from sb3_stateagg.values.coverage import evenly
+from sb3_stateagg.values.coverage import pooled
 from sb3_stateagg.values.simulator import Simulator
 from sb3_stateagg.values.trials import Contest, Trial
 
@@ -44,7 +44,7 @@ def practise(estimator: FittedGP, contest: Contest, random: bool, rng: np.random
         practised = estimator.memory.transitions.obs
     assert best is not None
     estimator.seen = estimator.fitted_at = seen
-    estimator.keep_policy(np.vstack([x[evenly(x, 4000)] for x in (logged, practised, best.states)]))
+    estimator.keep_policy(pooled(logged, practised, best.states))
     return best
 
 

@@ -8,7 +8,7 @@ from sb3_stateagg._utils.state import all_or_nothing, snapshot
 from sb3_stateagg.agent.practice import practise
 from sb3_stateagg.values import Estimator, Expansion, FittedGP
 from sb3_stateagg.values.anchor import FIRST_REVIEW, RECENT, settled
-from sb3_stateagg.values.coverage import evenly
+from sb3_stateagg.values.coverage import pooled
 from sb3_stateagg.values.lookahead import polished
 from sb3_stateagg.values.simulator import Simulator
 from sb3_stateagg.values.trials import Contest
@@ -79,4 +79,4 @@ def _polish(estimator: FittedGP, contest: Contest, rng: np.random.Generator) -> 
     if anchor.slack(estimator.seen) and function.pull is not None:  # the policy has moved on from the demonstrations
         start = replace(start, weights=np.vstack([start.weights[:1], function.pull / function.softness]))
     if (clone := polished(start, habit.x, contest, rng)) is not None:
-        estimator.keep_clone(clone, np.vstack([x[evenly(x, 4000)] for x in (habit.x, contest.best.states)]))
+        estimator.keep_clone(clone, pooled(habit.x, contest.best.states))

@@ -108,10 +108,11 @@ class Anchor:
         if slack or (self.logged and habit.evidence):
             clone = habit.cloned(self._best_allowed(function, habit, slack), clone.scores(habit.x))
         actions, x = function.actions, habit.x[::8]
-        strength = STRENGTH_FOR_CHOICES if actions.levels.any() else STRENGTH_FOR_COMMANDS
-        pull = strength * (actions.gaps(function.scores(x)) + function.softness or 1.0)
+        gap = actions.gaps(function.scores(x)) + function.softness or 1.0
         if actions.levels.any():  # an unsure clone has small logits, and must still outweigh the values
-            pull /= float(np.clip(actions.gaps(clone.scores(x)), 1e-4, 1))
+            pull = STRENGTH_FOR_CHOICES * gap / float(np.clip(actions.gaps(clone.scores(x)), 1e-4, 1))
+        else:
+            pull = STRENGTH_FOR_COMMANDS * gap
         return replace(function.pulled(clone, pull), softness=pull)
 
     def frees(self, habit: Habit) -> bool:

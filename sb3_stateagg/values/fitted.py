@@ -207,13 +207,17 @@ class Fitted(Estimator):
 
     @property
     def holds_cells(self) -> bool:
-        anchor, most = self.anchor, self.partition.max_cells
-        if anchor is not None and 2 * self.partition.n_cells >= min(most, self.seen // SAMPLES_PER_CELL):  # or they must grow
+        if (anchor := self.anchor) is not None and 2 * self.partition.n_cells >= self._affordable_cells:  # or they must grow
             # A few cells copy a controller well only as gradient descent shaped them, and an adaptation would undo that.
-            shaped = self.smooths and self.partition.movable and most <= FEW_CELLS
+            shaped = self.smooths and self.partition.movable and self.partition.max_cells <= FEW_CELLS
             if anchor.proven or (shaped and 0 < anchor.slack(self.seen) < 1):
                 return True
         return self.inheritance is not None and self.inheritance.share(self.seen) == 1
+
+    @property
+    def _affordable_cells(self) -> int:
+        """As many as the transitions so far can support."""
+        return min(self.partition.max_cells, self.seen // SAMPLES_PER_CELL)
 
     @property
     def daring(self) -> float:

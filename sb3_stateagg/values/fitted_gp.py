@@ -9,7 +9,6 @@ import numpy as np
 from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Guide
-from sb3_stateagg.partitions.base import SAMPLES_PER_CELL
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values import effects, guidance
 from sb3_stateagg.values.basis import Basis
@@ -79,7 +78,7 @@ class FittedGP(Fitted):
         if self._judged is None or not self.memory:
             return None
         data, rng = self.memory.transitions, np.random.default_rng([self.seen, self.n_updates])
-        points, cells = self.actions.taken(data.obs, data.action), min(self.partition.max_cells, self.seen // SAMPLES_PER_CELL)
+        points, cells = self.actions.taken(data.obs, data.action), self._affordable_cells
         distinct = guidance.few_distinct(points, cells)
         self.tabular = distinct is not None
         if distinct is not None:

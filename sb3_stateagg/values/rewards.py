@@ -10,10 +10,8 @@ FAR = 10.0  # a reward this many ranges beyond the ordinary ones needs confirmin
 RECURRENCES = 8  # so many alike are part of the task, wherever they come
 NEAR = 0.01  # the same place: within this share of the remembered states
 MIN_PEERS = 5
-PENALISED, APART = (
-    0.2,
-    3.0,
-)  # the greatest share of steps with a penalty, and the least factor by which it exceeds other losses
+PENALISED = 0.2  # the greatest share of steps with a penalty
+APART = 3.0  # the least factor by which a penalty exceeds other losses
 
 
 def without_glitches(data: Transitions, partition: Partition) -> np.ndarray:
