@@ -11,6 +11,7 @@ endif
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
 
+# `make test SEED_SHIFT=3` gives every seed in the suite another random stream.
 test: .venv/installed
 	$(BIN)/python -m pytest -q -n 2
 
