@@ -26,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         "sb3-stateagg",
         description="RL Zoo's commands, with its own flags and with odaq, pasa_sarsa, grid_q, grid_sarsa, som_q, "
-        "ppo_oda and dqn_oda added to --algo; fit, on a CSV log; and export, to C or ONNX. Each command has its own --help.",
+        "ppo_oda and dqn_oda added to --algo; fit, on a log; and export, to C or ONNX. Each command has its own --help.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("command", choices=[*ZOO_COMMANDS, *OWN_COMMANDS])

@@ -4,22 +4,26 @@ import difflib
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from sb3_stateagg import settings
+
+#: A column's name or its position.
+Name = str | int
 
 
 @dataclass
 class Columns:
     """The arguments of :meth:`Log.from_csv` that say what the columns mean."""
 
-    observations: Sequence[str]
-    actions: Sequence[str]
-    reward: str | Callable[..., Any]
-    episode: str | None
-    terminated: str | None
-    truncated: str | None
-    time: str | None
+    observations: Any
+    actions: Any
+    reward: Name | Callable[..., Any]
+    episode: Name | None
+    terminated: Name | None
+    truncated: Name | None
+    time: Name | None
     max_interval: float | None
     time_format: str | None
     decimal: str | None
@@ -44,18 +48,34 @@ class Columns:
             self.max_interval = settings.number("max_interval", self.max_interval, 0)
 
     @property
-    def numeric(self) -> list[str]:
+    def numeric(self) -> list[Name]:
         """The columns that hold numbers or flags."""
         names = [*self.observations, *self.actions, self.reward, self.terminated, self.truncated]
         return [name for name in names if name is not None and not callable(name)]
 
     @property
-    def used(self) -> list[str]:
+    def used(self) -> list[Name]:
         return self.numeric + [name for name in (self.episode, self.time) if name is not None]
+
+    @property
+    def positions(self) -> list[int]:
+        """If all columns are given as whole numbers, those: they may be positions. Otherwise none."""
+        return list(map(int, self.used)) if all(str(name).isdecimal() for name in self.used) else []
+
+    def numbered(self, width: int) -> list[int]:
+        """A header for ``width`` columns that are given by position."""
+        if max(self.positions) >= width:
+            raise ValueError(f"There is no column {max(self.positions)}. Positions count from 0, and the last is {width - 1}.")
+        return list(range(width))
 
 
 def _is_name(name: Any) -> bool:
-    return isinstance(name, str | int)
+    return isinstance(name, str | Integral)
+
+
+def title(name: Any) -> str:
+    """What to call a column in a model. A bare number would read as a value."""
+    return f"column {name}" if str(name).isdecimal() else str(name)
 
 
 def key(name: Any) -> str:

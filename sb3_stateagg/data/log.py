@@ -10,7 +10,7 @@ import pandas as pd
 from gymnasium import spaces
 
 from sb3_stateagg.data.arrays import read_arrays, read_names
-from sb3_stateagg.data.columns import Columns
+from sb3_stateagg.data.columns import Columns, Name
 from sb3_stateagg.data.files import read_file
 from sb3_stateagg.data.recording import record_rows
 from sb3_stateagg.data.rows import Gap, Rows
@@ -113,14 +113,14 @@ class Log:
     def from_csv(
         cls,
         source: str | os.PathLike | IO | pd.DataFrame,
-        observations: Sequence[str] | str,
-        actions: Sequence[str] | str,
-        reward: str | Callable[[pd.DataFrame], Any],
+        observations: Sequence[Name] | Name,
+        actions: Sequence[Name] | Name,
+        reward: Name | Callable[[pd.DataFrame], Any],
         *,
-        episode: str | None = None,
-        terminated: str | None = None,
-        truncated: str | None = None,
-        time: str | None = None,
+        episode: Name | None = None,
+        terminated: Name | None = None,
+        truncated: Name | None = None,
+        time: Name | None = None,
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
         max_interval: float | None = None,
@@ -128,11 +128,14 @@ class Log:
         decimal: str | None = None,
         sep: str | None = None,
         encoding: str = "utf-8",
+        sheet: str | None = None,
     ) -> "Log":
         """
         Read a table that has one row per step, oldest first. Names match whatever their letter case and spacing.
 
-        :param source: a path, an open file or a DataFrame
+        Columns may instead all be given by position, from 0. A file then needs no header.
+
+        :param source: a DataFrame, or a file, by path or open: CSV, which may be compressed, a workbook or Parquet
         :param observations: the columns that the action was chosen on
         :param actions: the columns of the action
         :param reward: the column of rewards for each row's action, or a function from all rows to those rewards
@@ -148,11 +151,15 @@ class Log:
         :param decimal: ``"."`` or ``","``, for numbers that can be read in two ways
         :param sep: the character between cells, if it is not a comma, semicolon, tab or ``|``
         :param encoding: the file's text encoding
+        :param sheet: the name of a workbook's sheet, if several have the columns
         """
         columns = Columns(
             observations, actions, reward, episode, terminated, truncated, time, max_interval, time_format, decimal
         )
-        table = read_frame(source, columns) if isinstance(source, pd.DataFrame) else read_file(source, columns, sep, encoding)
+        if isinstance(source, pd.DataFrame):
+            table = read_frame(source, columns)
+        else:
+            table = read_file(source, columns, sep, encoding, sheet)
         return cls(table_rows(table, columns, observation_space, action_space))
 
     #: :meth:`from_csv`, under the name that suits a DataFrame.

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from sb3_stateagg.data import cells
 from sb3_stateagg.data.cells import Notation
-from sb3_stateagg.data.columns import Columns, key, locate
+from sb3_stateagg.data.columns import Columns, Name, key, locate, title
 from sb3_stateagg.data.limits import check_size
 from sb3_stateagg.data.rows import Rows
 from sb3_stateagg.data.spaces import flatten, infer_observation_space
@@ -45,19 +45,31 @@ class _AnySpelling(pd.DataFrame):
         return super().__getattr__(name if name.startswith("_") else self._spelled(name))
 
 
-def read_frame(frame: pd.DataFrame, columns: Columns) -> Table:
-    """A DataFrame as a table. Rows are numbered by position, and a named index counts as a column."""
+def read_frame(frame: pd.DataFrame, columns: Columns, numbers: np.ndarray | None = None) -> Table:
+    """A DataFrame as a table. Rows are numbered by position unless ``numbers`` are given. A named index is a column."""
     if frame.empty:
         raise ValueError("The DataFrame is empty.")
     check_size(len(frame), len(columns.used))
     for name in frame.index.names:
         if name is not None and name not in frame.columns and key(name) in map(key, columns.used):
             frame = frame.reset_index(name)
+    if columns.positions and not set(map(key, columns.used)) <= set(map(key, frame.columns)):
+        frame = frame.set_axis(columns.numbered(frame.shape[1]), axis=1)
+    frame = _without_arrow(frame)
     positions = [locate(name, list(frame.columns)) for name in columns.numeric]
     texts = frame.iloc[:, [i for i in positions if frame.dtypes.iloc[i].kind == "O"]]
     blocks = (texts.iloc[start : start + BLOCK] for start in range(0, len(texts) if texts.size else 0, BLOCK))
     mark = columns.decimal or cells.decimal_mark(blocks)
-    return Table(frame, np.arange(len(frame)), Notation(mark, columns.decimal is not None))
+    return Table(frame, np.arange(len(frame)) if numbers is None else numbers, Notation(mark, columns.decimal is not None))
+
+
+def _without_arrow(frame: pd.DataFrame) -> pd.DataFrame:
+    """``frame`` with pandas' usual types in place of Arrow's."""
+    frame = frame.copy(deep=False)
+    for i, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):
+            frame.isetitem(i, frame.iloc[:, i].array.__arrow_array__().to_pandas().array)
+    return frame
 
 
 def table_rows(
@@ -93,8 +105,8 @@ def table_rows(
         truncations=truncations,
         observation_space=infer_observation_space(observations) if observation_space is None else observation_space,
         action_space=action_space,
-        observation_names=list(map(str, columns.observations)),
-        action_names=list(map(str, columns.actions)),
+        observation_names=list(map(title, columns.observations)),
+        action_names=list(map(title, columns.actions)),
         numbers=table.numbers,
         ends=ends,
         jumps=jumps,
@@ -115,7 +127,7 @@ def _episode_ends(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return ends, codes < 0
 
 
-def _computed_rewards(function: Any, table: Table, values: dict[str, np.ndarray]) -> np.ndarray:
+def _computed_rewards(function: Any, table: Table, values: dict[Name, np.ndarray]) -> np.ndarray:
     frame, unread = _as_numbers(table, values)
     try:
         result = function(_AnySpelling(frame))
@@ -132,7 +144,7 @@ def _computed_rewards(function: Any, table: Table, values: dict[str, np.ndarray]
     return np.broadcast_to(rewards.ravel(), len(frame))
 
 
-def _as_numbers(table: Table, values: dict[str, np.ndarray]) -> tuple[pd.DataFrame, list[str]]:
+def _as_numbers(table: Table, values: dict[Name, np.ndarray]) -> tuple[pd.DataFrame, list[str]]:
     """A copy of the cells with numbers wherever a column holds them, and why any such column was left as text."""
     frame, unread = table.frame.copy(), []
     named = {locate(name, list(frame.columns)): name for name in values}
