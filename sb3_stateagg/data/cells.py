@@ -20,6 +20,15 @@ _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # Text without digits, such as a historian's "Bad" or "I/O Timeout", and the error codes that have some.
 _NO_VALUE = re.compile(r"\D*|#.*|-?1[.,]#.*|Err:\d+")
 _NO_LABEL = re.compile(r"|nan|n/a|null|#n/a|#\w.*[!?]", re.IGNORECASE)
+# What historians and SCADA systems write in place of a value, without its spaces.
+_NO_ACTION = re.compile(
+    r"bad(input|data|value|quality|total)?|i/?otimeout|timeout|(comm|calc|scan|unit|sensor)(fail(ed|ure)?|error|off|down)"
+    r"|no(data|sample|result|value)|notconnect(ed)?|intfshut|ptcreated|arcoff-?line|configure|(over|under)range"
+    r"|err(or)?(:\d+)?|invalid|missing|unknown|unavailable|uncertain|questionable|n\.?a\.?|<na>|-?inf|#.*"
+)
+_IDLE = {"off", "no", "false", "none", "idle", "closed", "close", "shut", "stop", "stopped", "standby", "noop"}
+#: A column with more different words than this holds free text.
+MAX_NAMES = 64
 
 
 class Notation(NamedTuple):
@@ -117,6 +126,44 @@ def required_numbers(column: pd.Series, notation: Notation) -> np.ndarray:
         found = f"row {texts.index[0]} has {texts.iloc[0]!r}. Replace the words by numbers" if len(texts) else "it is empty"
         raise ValueError(f"Column {column.name!r} holds no numbers: {found}.")
     return values
+
+
+def is_idle(name: str) -> bool:
+    """Whether an action of this name does nothing, as action 0 does by custom."""
+    return key(name) in _IDLE
+
+
+def named_actions(column: pd.Series) -> tuple[np.ndarray, list[str]] | None:
+    """
+    If the column holds names of actions: each row's code or NaN, and the names in the order of their codes.
+
+    That order is an ordered Categorical's own. Otherwise names such as Off come first, and the rest by the alphabet.
+    """
+    if column.dtype.kind != "O":
+        return None
+    codes, cells = pd.factorize(column, sort=(ordered := getattr(column.dtype, "ordered", False)))
+    texts = [tidy(str(cell)) for cell in cells.tolist()]
+    words = {
+        code: key(text)
+        for code, text in enumerate(texts)
+        if re.match(r"[^\w#]*[^\W\d]", text)
+        and not (_NO_LABEL.fullmatch(text) or _NO_ACTION.fullmatch(key(text)) or key(text) == key(column.name))
+    }
+    spellings = {word: texts[code] for code, word in reversed(words.items())}
+    if not 1 < len(spellings) <= MAX_NAMES or set(spellings) - {"none"} <= set(WORDS):
+        return None
+    numeric = np.isin(codes, [code for code, text in enumerate(texts) if re.match(r"[+-]?[.,]?\d", text)])
+    if numeric.any():
+        if 10 * numeric.sum() > np.isin(codes, list(words)).sum():
+            return None  # The words mark gaps among numbers.
+        raise ValueError(
+            f"Row {column.index[numeric.argmax()]}, column {column.name!r}: {texts[codes[numeric.argmax()]]!r} is a number "
+            f"among the names {sorted(spellings.values())}. Use names or numbers throughout, and empty the other cells."
+        )
+    order = list(dict.fromkeys(words.values())) if ordered else sorted(spellings, key=lambda word: (not is_idle(word), word))
+    values = np.full(len(cells) + 1, np.nan)  # Empty cells have the code -1.
+    values[list(words)] = [order.index(word) for word in words.values()]
+    return values[codes], [spellings[word] for word in order]
 
 
 def flags(column: pd.Series, notation: Notation) -> np.ndarray:

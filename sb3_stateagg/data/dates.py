@@ -104,7 +104,13 @@ def _format(text: str, order: str) -> str | None:
 
 def _clock_format(clock: re.Match) -> str:
     half, offset = (" " * (clock[name] or "").startswith(" ") + f"%{name}" if clock[name] else "" for name in "pz")
-    return ("%I:%M" if half else "%H:%M") + ":%S" * bool(clock["s"]) + (f"{clock['f'][0]}%f" if clock["f"] else "") + half + offset
+    return (
+        ("%I:%M" if half else "%H:%M")
+        + ":%S" * bool(clock["s"])
+        + (f"{clock['f'][0]}%f" if clock["f"] else "")
+        + half
+        + offset
+    )
 
 
 def _code(field: str, part: str) -> str | None:

@@ -84,7 +84,9 @@ def _choose_sheet(sheets: dict[str, pd.DataFrame], name: str | None, columns: Co
         raise ValueError("The sheet is empty.")
     best = [title for title, count in counts.items() if count == max(counts.values())]
     if len(best) > 1 and counts[best[0]]:
-        raise ValueError(f"The log may be on any of the sheets {', '.join(map(repr, best))}. Pass sheet={best[0]!r}, or another.")
+        raise ValueError(
+            f"The log may be on any of the sheets {', '.join(map(repr, best))}. Pass sheet={best[0]!r}, or another."
+        )
     return sheets[best[0]]
 
 

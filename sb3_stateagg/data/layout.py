@@ -34,7 +34,7 @@ def find_layout(head: Head, columns: Columns) -> Layout:
     """The layout of a table with these first rows."""
     if columns.positions:
         # Titles may come first, and a header whose names are not used.
-        first = next((i for i, row in enumerate(head) if _holds_data(row, columns)), 0)
+        first = next((i for i, row in enumerate(head) if _holds_data(row, columns) or _is_numbered_header(row, columns)), 0)
         if not _is_numbered_header(head[first], columns):
             return Layout(columns.numbered(max(map(len, head[first:]))), first)
     else:
@@ -55,7 +55,7 @@ def find_layout(head: Head, columns: Columns) -> Layout:
 def _holds_data(row: Sequence[str], columns: Columns) -> bool:
     """Whether the row has a number in a column that is used, and is not the ``Date, 2024`` of a preamble."""
     cells = [row[int(name)] for name in columns.numeric if int(name) < len(row)]
-    return 2 * sum(map(is_number, cells)) >= len(cells) > 0 and len(row) >= max(columns.positions)
+    return 2 * sum(map(is_number, cells)) >= len(cells) > 0 and len(row) > max(columns.positions)
 
 
 def _is_numbered_header(row: Sequence[str], columns: Columns) -> bool:

@@ -1,5 +1,6 @@
 """Transitions that were logged, from wherever they are kept."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,12 +10,14 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from sb3_stateagg.data.actions import infer_action_space
 from sb3_stateagg.data.arrays import read_arrays, read_names
-from sb3_stateagg.data.columns import Columns, Name
+from sb3_stateagg.data.columns import Columns, Name, key
 from sb3_stateagg.data.files import read_file
+from sb3_stateagg.data.matching import action_codes, coordinate_order
 from sb3_stateagg.data.recording import record_rows
 from sb3_stateagg.data.rows import Gap, Rows
-from sb3_stateagg.data.spaces import bounds, check_inside, infer_action_space
+from sb3_stateagg.data.spaces import bounds, check_inside
 from sb3_stateagg.data.stores import read_minari, read_replay_buffer
 from sb3_stateagg.data.tables import read_frame, table_rows
 
@@ -29,6 +32,8 @@ class Log:
     :ivar terminations: whether the transition reached a terminal state
     :ivar truncations: whether it is the last of a stretch that did not terminate
     :ivar gaps: where data were missing
+    :ivar action_names: as a model takes them: one for each coordinate, or for one column of named actions, those names
+    :ivar action_labels: for each column of named actions, by its position: the names in the order of their codes
     """
 
     def __init__(self, rows: Rows) -> None:
@@ -46,12 +51,17 @@ class Log:
         self.truncations: np.ndarray = truncations
         self.gaps: list[Gap] = gaps
         self.observation_names: list[str] | None = rows.observation_names
-        self.action_names: list[str] | None = rows.action_names
         self.observation_space: spaces.Space = rows.observation_space
-        self.action_space: spaces.Space = infer_action_space(self.actions) if rows.action_space is None else rows.action_space
+        self.action_labels: dict[int, list[str]] = rows.action_labels
+        self.action_space: spaces.Space = (
+            infer_action_space(self.actions, self.observations, successors, self.rewards, self.action_labels)
+            if rows.action_space is None
+            else rows.action_space
+        )
+        self.action_names: list[str] | None = _action_names(rows, self.action_space)
 
         numbers = rows.row_numbers
-        check_inside("action", self.actions, self.action_space, self.action_names, numbers[kept])
+        check_inside("action", self.actions, self.action_space, rows.action_names, numbers[kept])
         np.clip(self.actions, *bounds(self.action_space)[:2], out=self.actions)
         if not rows.from_env:
             space, names = self.observation_space, self.observation_names
@@ -72,6 +82,24 @@ class Log:
             f"Log(transitions={len(self)}, episodes={episodes}, gaps={len(self.gaps)}, "
             f"coordinates={self.observations.shape[1]}, action_space={self.action_space})"
         )
+
+    def matched(self, observation_space: spaces.Space, action_space: spaces.Space, action_names: Sequence[str]) -> "Log":
+        """A copy for a model with these spaces and names: parts in the order of its Dict, and its codes for named actions."""
+        log, names = copy.copy(self), self.observation_names
+        order = coordinate_order(self.observation_space, names, observation_space)
+        if (np.diff(order) != 1).any():
+            log.observation_space, log.observation_names = observation_space, names and [names[j] for j in order]
+            log.observations, log.next_observations = self.observations[:, order], self.next_observations[:, order]
+        if self.action_labels and isinstance(action_space, spaces.Discrete) and self.actions.shape[1] == 1:
+            codes = action_codes(self.action_labels[0], action_names, action_space)
+            log.actions = codes[(self.actions - bounds(self.action_space)[0]).astype(np.int64)].astype(np.float64)
+            log.action_space, log.action_names, log.action_labels = action_space, list(action_names), {}
+        elif self.action_labels and list(map(key, action_names)) != list(map(key, self.action_names or ())):
+            raise ValueError(
+                f"The log's actions are {self.action_names}, and the model's are {list(action_names)}. If their numbers "
+                "agree, give the model action_names=log.action_names. Otherwise replace the log's names by its numbers."
+            )
+        return log
 
     @classmethod
     def from_arrays(
@@ -98,7 +126,7 @@ class Log:
         :param terminations: whether the row's action reached a terminal state
         :param truncations: whether the episode was stopped after the row's action for another reason
         :param observation_space: by default an unbounded Box
-        :param action_space: by default the logged range: Discrete for a few whole numbers, otherwise a Box
+        :param action_space: by default the logged range: Discrete for choices, and a Box for amounts
         :param observation_names: a name for each flat coordinate
         :param action_names: a name for each coordinate of the action
         """
@@ -137,14 +165,14 @@ class Log:
 
         :param source: a DataFrame, or a file, by path or open: CSV, which may be compressed, a workbook or Parquet
         :param observations: the columns that the action was chosen on
-        :param actions: the columns of the action
+        :param actions: the columns of the action: numbers, or names such as Off and Heat
         :param reward: the column of rewards for each row's action, or a function from all rows to those rewards
         :param episode: a column that changes where a new episode starts
         :param terminated: a column that is true where the row's action reached a terminal state
         :param truncated: a column that is true on the last row of an episode that was stopped for another reason
         :param time: a column of numbers, dates or times. A jump in it is a gap.
         :param observation_space: by default an unbounded Box
-        :param action_space: by default the logged range: Discrete for a few whole numbers, otherwise a Box
+        :param action_space: by default the logged range: Discrete for choices, and a Box for amounts
         :param max_interval: the longest step in ``time`` that is no gap, in seconds or in the column's own numbers;
             by default 1.5 times the median step
         :param time_format: a ``strptime`` format, for dates that can be read in two ways
@@ -197,6 +225,18 @@ class Log:
         :param deterministic: passed to a model's ``predict``
         """
         return cls(record_rows(env, policy, steps, seed, deterministic))
+
+
+def _action_names(rows: Rows, space: spaces.Space) -> list[str] | None:
+    """A model has names for the actions of a Discrete space only. Elsewhere, a column's name says what its codes mean."""
+    if not (rows.action_labels and rows.action_names):
+        return rows.action_names
+    if isinstance(space, spaces.Discrete):
+        return list(rows.action_labels[0])
+    names, low = list(rows.action_names), bounds(space)[0]
+    for column, labels in rows.action_labels.items():
+        names[column] += f" ({', '.join(f'{low[column] + code:g}={label}' for code, label in enumerate(labels))})"
+    return names
 
 
 def _describe(gaps: list[Gap], shown: int = 5) -> str:

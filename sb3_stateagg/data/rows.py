@@ -36,6 +36,7 @@ class Rows:
     :param terminations: 1, 0 or missing; likewise ``truncations``
     :param next_observations: if ``None``, each row's successor is the next row
     :param final_observation: the last row's successor, where the others have theirs in the next row
+    :param action_labels: for each column of actions that were logged as names, the names in the order of their codes
     :param numbers: what the source calls each row; by default its position
     :param ends: rows after which another episode starts, flagged or not
     :param jumps: rows that do not follow the row before in time
@@ -55,6 +56,7 @@ class Rows:
     final_observation: np.ndarray | None = None
     observation_names: list[str] | None = None
     action_names: list[str] | None = None
+    action_labels: dict[int, list[str]] = field(default_factory=dict)
     numbers: np.ndarray | None = None
     ends: np.ndarray | None = None
     jumps: np.ndarray | None = None

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-#: Whole-numbered actions are choices if they span at most this many values, and amounts otherwise.
-MAX_CHOICES = 16
 #: Values may pass a bound by this share of it, as they do when it was rounded to float32 or printed.
 ROUNDING = 1e-5
 
@@ -94,16 +92,6 @@ def infer_observation_space(observations: Any) -> spaces.Space:
     if isinstance(observations, Mapping):
         return spaces.Dict({key: infer_observation_space(part) for key, part in observations.items()})
     return spaces.Box(-np.inf, np.inf, numeric("observations", observations).shape[1:] or (1,), np.float64)
-
-
-def infer_action_space(actions: np.ndarray) -> spaces.Space:
-    """A space that holds the logged actions and nothing outside their range."""
-    low, high = actions.min(axis=0), actions.max(axis=0)
-    if (high - low >= MAX_CHOICES).any() or (actions != actions.round()).any():
-        # float32 could round a bound outwards.
-        return spaces.Box(low, high, dtype=np.float64)
-    counts, starts = (high - low + 1).astype(np.int64), low.astype(np.int64)
-    return spaces.Discrete(counts[0], start=starts[0]) if len(low) == 1 else spaces.MultiDiscrete(counts, start=starts)
 
 
 def check_inside(kind: str, values: np.ndarray, space: spaces.Space, names: list[str] | None, rows: np.ndarray) -> None:

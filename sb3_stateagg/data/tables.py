@@ -11,7 +11,7 @@ from sb3_stateagg.data.cells import Notation
 from sb3_stateagg.data.columns import Columns, Name, key, locate, title
 from sb3_stateagg.data.limits import check_size
 from sb3_stateagg.data.rows import Rows
-from sb3_stateagg.data.spaces import flatten, infer_observation_space
+from sb3_stateagg.data.spaces import bounds, flatten, infer_observation_space
 from sb3_stateagg.data.times import find_jumps
 
 #: The decimal mark is looked for in this many rows at a time.
@@ -78,9 +78,11 @@ def table_rows(
     """See :meth:`Log.from_csv`."""
     n = len(table.frame)
     flags = [name for name in (columns.terminated, columns.truncated) if name is not None]
+    named = {name: found for name in columns.actions if (found := cells.named_actions(table.column(name)))}
     values = {
         name: (cells.flags if name in flags else cells.required_numbers)(table.column(name), table.notation)
         for name in columns.numeric
+        if name not in named
     }
     terminations, truncations = (
         np.zeros(n) if name is None else values[name] for name in (columns.terminated, columns.truncated)
@@ -93,26 +95,44 @@ def table_rows(
         jumps, unplaced[str(columns.time)] = find_jumps(
             table.column(columns.time), starts, table.notation, columns.time_format, columns.max_interval
         )
+    coded = values | {name: codes for name, (codes, _) in named.items()}
     observations, actions = (
-        np.column_stack([values[name] for name in names]) for names in (columns.observations, columns.actions)
+        np.column_stack([coded[name] for name in names]) for names in (columns.observations, columns.actions)
     )
+    actions = flatten("actions", actions, action_space)
+    labels = {columns.actions.index(name): names for name, (_, names) in named.items()}
+    if action_space is not None:
+        _place_codes(actions, labels, action_space)
     reward = columns.reward
     return Rows(
         observations=flatten("observations", observations, observation_space),
-        actions=flatten("actions", actions, action_space),
-        rewards=_computed_rewards(reward, table, values) if callable(reward) else values[reward],
+        actions=actions,
+        rewards=_computed_rewards(reward, table, values) if callable(reward) else coded[reward],
         terminations=terminations,
         truncations=truncations,
         observation_space=infer_observation_space(observations) if observation_space is None else observation_space,
         action_space=action_space,
         observation_names=list(map(title, columns.observations)),
         action_names=list(map(title, columns.actions)),
+        action_labels=labels,
         numbers=table.numbers,
         ends=ends,
         jumps=jumps,
         unplaced=unplaced,
         labels=("the reward" if callable(reward) else str(reward), str(columns.terminated), str(columns.truncated)),
     )
+
+
+def _place_codes(actions: np.ndarray, labels: dict[int, list[str]], space: spaces.Space) -> None:
+    """Let the codes of named actions start where ``space`` does."""
+    low, high, _ = bounds(space)
+    for column, names in labels.items():
+        count = high[column] - low[column] + 1
+        if count < len(names) or (isinstance(space, spaces.Box) and count != len(names)):
+            raise ValueError(
+                f"The actions {names} do not fit {space}. Leave action_space out, or replace the names by numbers."
+            )
+        actions[:, column] += low[column]
 
 
 def _episode_ends(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
