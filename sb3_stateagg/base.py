@@ -32,6 +32,7 @@ from sb3_stateagg.agent.observations import ObservationCodec
 from sb3_stateagg.agent.offline import FitReport, fit_transitions, transfer, transitions_of
 from sb3_stateagg.agent.rollout import Behaviour, Rollout
 from sb3_stateagg.agent.teachers import Teacher
+from sb3_stateagg.data.matching import ordered_like
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.reading import Inspection
@@ -398,11 +399,10 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         if "policy" not in vars(self):
             self._take_spaces(env, from_log=False)
         elif self.spaces_from_log and (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
-            policy = self._build_policy(
-                vars(self) | {"observation_space": env.observation_space, "action_space": env.action_space}
-            )
+            space = ordered_like(env.observation_space, self.observation_space, self.observation_names)
+            policy = self._build_policy(vars(self) | {"observation_space": space, "action_space": env.action_space})
             transfer(before_policy := self.policy, policy)
-            self.policy, self.observation_space, self.action_space = policy, env.observation_space, env.action_space
+            self.policy, self.observation_space, self.action_space = policy, space, env.action_space
             self._follow_rule(before_policy.explorer.rule)
         before, self.n_envs = getattr(self, "n_envs", None), env.num_envs
         try:

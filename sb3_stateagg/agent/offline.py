@@ -44,6 +44,7 @@ def transitions_of(log: "Log", policy: AggregationPolicy, inferred: bool = False
     """
     _check_sizes((log.observations.shape[1], log.actions.shape[1]), policy, "model")
     codec, coordinates = policy.action_codec, policy.observations.coordinates
+    log = log.matched(policy.observation_space, codec.space, codec.labels or codec.names)
     for logged, own in ((log.observation_names, coordinates.names), (log.action_names, codec.names)):
         if logged and list(logged) != own and sorted(logged) == sorted(own):
             raise ValueError(f"The log's columns are {list(logged)}, and the model's are {own}. Give them in the same order.")

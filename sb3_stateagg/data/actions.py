@@ -31,7 +31,7 @@ def infer_action_space(
         if (
             unordered
             or counts.max() <= FEW_CHOICES
-            or not all(_is_amount(j, actions, observations, successors, rewards) for j in np.flatnonzero(counts > 2))
+            or not all(_is_amount(j, actions, observations, successors, rewards) for j in np.flatnonzero(counts > 2).tolist())
         ):
             sizes, starts = counts.astype(np.int64), low.astype(np.int64)
             return spaces.Discrete(sizes[0], start=starts[0]) if len(low) == 1 else spaces.MultiDiscrete(sizes, start=starts)
@@ -54,31 +54,35 @@ def _is_amount(
     column: int, actions: np.ndarray, observations: np.ndarray, successors: np.ndarray, rewards: np.ndarray
 ) -> bool:
     """
-    Whether neighbouring values of that column have like effects, and are chosen in like states.
+    Whether that column follows a linear law of the state, or else its neighbouring values have like effects.
 
-    This is the lack-of-fit test of regression: a low polynomial in the value, against a mean for each value.
+    The second is the lack-of-fit test of regression: a low polynomial in the value, against a mean for each value.
     """
-    rows = slice(None, None, len(actions) // SAMPLE_ROWS + 1)
-    actions, states = actions[rows], _ranged(observations[rows, :SAMPLE_COORDINATES])
-    values, level = np.unique(actions[:, column], return_inverse=True)
-    if len(values) < 3:
+    # A value that is merely held may be in the observation, which would pass for a law.
+    rows = np.flatnonzero(np.diff(actions[:, column], prepend=np.nan))
+    rows = rows[:: len(rows) // SAMPLE_ROWS + 1]
+    value, others = actions[rows, column], np.delete(actions[rows], column, axis=1)
+    before, after = observations[rows, :SAMPLE_COORDINATES], successors[rows, :SAMPLE_COORDINATES]
+    each = value[:, None] == np.unique(value)
+    count, constant, states = each.shape[1], np.ones((len(rows), 1)), _ranged(before)
+    causes = np.hstack([constant, states, _ranged(others)])
+    spare = len(rows) - causes.shape[1] - count
+    if count < 3 or spare < 2 * causes.shape[1]:
+        return False
+    if _unexplained(np.c_[constant, states], value) < (1 - SMOOTH_SHARE) * value.var():
         return True
-    degree = min(3, len(values) // 3)
-    curve = np.polynomial.polynomial.polyvander((values[level] - values.mean()) / np.ptp(values), degree)
-    each, constant = np.eye(len(values))[level], np.ones((len(level), 1))
-    causes = np.hstack([constant, states, _ranged(np.delete(actions, column, axis=1))])
-    changes = successors[rows, :SAMPLE_COORDINATES] - observations[rows, :SAMPLE_COORDINATES]
-    # What follows a value is its effect only as far as the value was free to vary.
-    free = _unexplained(causes, curve[:, 1]) / curve[:, 1].var()
-    smooth = total = chance = 0.0
-    for given, targets, weight in ((causes, _ranged(np.c_[changes, rewards[rows]]), free), (constant, states, 1.0)):
-        before, by_curve, by_value = (_unexplained(np.hstack([given, *more]), targets) for more in ([], [curve], [each]))
-        varied = before > 1e-12
-        smooth += weight * (1 - by_curve[varied] / before[varied]).sum()
-        total += weight * (1 - by_value[varied] / before[varied]).sum()
-        # The standard deviation of that sum if the values meant nothing, however alike the targets are.
-        chance += weight * varied.sum() * np.sqrt(2 * len(values)) / max(len(level) - given.shape[1] - len(values), 1)
-    return total > 5 * chance and smooth > SMOOTH_SHARE * total
+
+    curve = np.vander((value - value.mean()) / np.ptp(value), 1 + np.clip((count - 1) // 3, 1, 3))
+    changes = (after - before)[:, (after != value[:, None]).any(axis=0)]  # An echo of the value is no effect.
+    # The first of these that depends on the value decides.
+    for given, targets in ((causes, _ranged(changes)), (causes, _ranged(rewards[rows, None])), (constant, states)):
+        left, by_curve, by_value = (_unexplained(np.hstack([given, *more]), targets) for more in ([], [curve], [each]))
+        varied = left > 1e-12
+        smooth, total = (1 - by[varied] / left[varied] for by in (by_curve, by_value))
+        telling = total > 6 * np.sqrt(2 * count) / spare  # standard deviations, if the values meant nothing
+        if telling.any():
+            return smooth[telling].sum() > SMOOTH_SHARE * total[telling].sum()
+    return False
 
 
 def _ranged(x: np.ndarray) -> np.ndarray:

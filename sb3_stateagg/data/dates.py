@@ -94,7 +94,7 @@ def _format(text: str, order: str) -> str | None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # pandas warns when only the other order fits.
             # pandas guesses a twelve-hour clock only in the morning.
-            morning = re.sub(r"\d+(:[\d:.]+ ?)[AP]M", r"11\1AM", text, flags=re.IGNORECASE)
+            morning = re.sub(r"\d+(:[\d:.]+ ?)[AP]M", r"11\1AM", text.title(), flags=re.IGNORECASE)
             return guess_datetime_format(morning, dayfirst=order == "dmy" and not re.match(r"\d{4}", text))
     codes = [_code(field, part) for field, part in zip(order, date.group(1, 3, 5), strict=True)]
     if not all(codes):

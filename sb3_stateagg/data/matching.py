@@ -30,7 +30,7 @@ def coordinate_order(source: spaces.Space, names: Sequence[str] | None, space: s
 
 def _parts(source: spaces.Space, names: Sequence[str] | None, space: spaces.Dict) -> dict[Any, int] | None:
     """The widths of the parts of ``space``, in the order of ``source``; or None if that does not name them."""
-    wanted = {name: width(part) for name, part in space.spaces.items()}
+    wanted: dict[Any, int] = {name: width(part) for name, part in space.spaces.items()}
     if isinstance(source, spaces.Dict):
         found = {name: width(part) for name, part in source.spaces.items()}
         if found != wanted:
@@ -39,8 +39,8 @@ def _parts(source: spaces.Space, names: Sequence[str] | None, space: spaces.Dict
     # A table's columns may be called as the parts are: speed, or position[0] and position[1].
     spelled = {key(name): name for name in wanted}
     owners = (spelled.get(key(name), spelled.get(key(re.sub(r"\[[\d, ]+\]$", "", name)))) for name in names or ())
-    found = {name: len(list(run)) for name, run in itertools.groupby(owners)}
-    return found if found == wanted and sum(found.values()) == width(source) else None
+    runs = {name: len(list(run)) for name, run in itertools.groupby(owners)}
+    return runs if runs == wanted and sum(runs.values()) == width(source) else None
 
 
 def action_codes(labels: list[str], names: Sequence[str], space: spaces.Discrete) -> np.ndarray:
