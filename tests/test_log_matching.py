@@ -98,7 +98,7 @@ def thermostat(low=0, high=30):
 @pytest.mark.parametrize(
     ("cells", "names", "codes"),
     [
-        (["Heat", "Off", " heat", "OFF"], ["Off", "Heat"], [1, 0, 1, 0]),
+        (["Heat", "Off", " heat.", "OFF"], ["Off", "Heat"], [1, 0, 1, 0]),
         (["Stage 2", "None", "Stage 1"], ["None", "Stage 1", "Stage 2"], [2, 0, 1]),
         (["On", "Auto", "Off"], ["Off", "Auto", "On"], [2, 1, 0]),
         (["On", "Off"], ["u"], [1, 0]),

@@ -142,7 +142,9 @@ def named_actions(column: pd.Series) -> tuple[np.ndarray, list[str]] | None:
     if column.dtype.kind != "O":
         return None
     codes, cells = pd.factorize(column, sort=(ordered := getattr(column.dtype, "ordered", False)))
-    texts = [tidy(str(cell)) for cell in cells.tolist()]
+    if len(cells) > 10 * MAX_NAMES:  # too many even for spellings of the same names
+        return None
+    texts = [tidy(str(cell)).rstrip(".\0 ") for cell in cells.tolist()]
     words = {
         code: key(text)
         for code, text in enumerate(texts)
