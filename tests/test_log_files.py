@@ -169,7 +169,7 @@ def test_an_unknown_zone_matters_only_beside_another():
 
 
 @pytest.mark.parametrize(
-    ("period", "jitter", "drift"), [(1.02, 0, 0), (1.2, 0, 0.1), (1.45, 0.05, 0), (1, 0.2, 0), (0.3, 0, 0)]
+    ("period", "jitter", "drift"), [(1.02, 0, 0), (1.2, 0, 0.1), (1.45, 0.05, 0), (1, 0.4, 0), (0.3, 0, 0)]
 )
 def test_stamps_rounded_to_seconds_make_no_gaps_but_a_pause_does(period, jitter, drift):
     rng = np.random.default_rng(0)

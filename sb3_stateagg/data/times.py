@@ -94,7 +94,9 @@ def _longest_rounded_step(steps: np.ndarray) -> float | None:
         return None
     elapsed = ticks.cumsum()
     durations = elapsed[run:] - elapsed[:-run]
-    return (ticks.mean() + 1.5) * tick if np.mean((durations[run:] - durations[:-run]) ** 2) / 2 < 1 else None
+    wander = np.mean((durations[run:] - durations[:-run]) ** 2) / 2
+    most = 1.5 if len(ticks) > 50 * run else 1.0  # Over few runs, a random walk may stay close by chance.
+    return (ticks.mean() + 1.5) * tick if wander < most else None
 
 
 def _readings(column: pd.Series, notation: Notation, time_format: str | None) -> dict[str, np.ndarray]:
