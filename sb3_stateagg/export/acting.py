@@ -63,10 +63,10 @@ def store_actions(name: str, index: str, values: np.ndarray, outputs: Outputs, t
     """Declare coordinates of actions as ``$_name``, and return the expression that reads the one at ``index``."""
     if types.action != "int":
         constants.reals(name, values, types.action)
-        return f"$$_REAL($_{name}{index})"
+        return f"$$_REAL($_{name}, {index})"
     least = int(outputs.low.min())
     constants.wholes(name, values.astype(np.int64) - least)
-    return f"(int)((long)$$_WHOLE($_{name}{index}) + ({least}))"
+    return f"(int)((long)$$_WHOLE($_{name}, {index}) + ({least}))"
 
 
 def _choices(policy: FrozenPolicy, values: np.ndarray, types: Types, constants: Constants) -> str:
@@ -80,7 +80,7 @@ def _choices(policy: FrozenPolicy, values: np.ndarray, types: Types, constants: 
     constants.wholes("firsts", np.r_[actions.firsts, actions.width])
     return f"""\
     for (int j = 0; j < $$_ACTION_SIZE; j++) {{
-        const int best = $_best(scores, mask, (int)$$_WHOLE($_firsts[j]), (int)$$_WHOLE($_firsts[j + 1]));
+        const int best = $_best(scores, mask, (int)$$_WHOLE($_firsts, [j]), (int)$$_WHOLE($_firsts, [j + 1]));
         if (best < 0) return 0;
         action[j] = {value};
     }}"""
@@ -99,7 +99,7 @@ def _commands(policy: FrozenPolicy, types: Types, constants: Constants) -> str:
         const {real} b = scores[2 * j], c = scores[2 * j + 1];
         const {real} curvature = (c < 0 ? -2 * c : 0) + {literal(policy.softness, real)};
         const {element} u = ({element})(b > curvature ? 1 : b < -curvature ? -1 : curvature > 0 ? b / curvature : 0);
-        const {element} low = $$_REAL($_bounds[j][0]), high = $$_REAL($_bounds[j][1]);
+        const {element} low = $$_REAL($_bounds, [j][0]), high = $$_REAL($_bounds, [j][1]);
         const {element} value = low * ((1 - u) / 2) + high * ((1 + u) / 2);
         action[j] = {value};
     }}"""

@@ -39,7 +39,7 @@ def _least(geometry: Nearest | Planes, constants: Constants) -> str:
         cells = len(geometry.slopes)
         constants.reals("slopes", geometry.slopes)
         constants.reals("biases", geometry.biases)
-        measure = f"{real} total = $$_REAL($_biases[k]);\n" + repeated("total += z[#] * $$_REAL($_slopes[k][#]);", size)
+        measure = f"{real} total = $$_REAL($_biases, [k]);\n" + repeated("total += z[#] * $$_REAL($_slopes, [k][#]);", size)
     return f"""\
 {place(geometry.placement, constants)}
     {real} least = 0;
@@ -69,7 +69,7 @@ def _bin(geometry: Intervals, constants: Constants) -> str:
         return "    (void)x;\n    return 0;"
     if geometry.slots is not None:
         constants.wholes("slots", geometry.slots)
-        lines.append("    cell = (long)$$_WHOLE($_slots[cell]);")
+        lines.append("    cell = (long)$$_WHOLE($_slots, [cell]);")
     return "\n".join(["    long count, cell = 0;", *lines, "    return cell;"])
 
 
@@ -80,7 +80,7 @@ def _descend(tree: Tree, constants: Constants) -> str:
     return f"""\
     int node = 0;
     while (node < {len(tree.axes)}) {{
-        const int side = x[$$_WHOLE($_axes[node])] >= $$_REAL($_cuts[node]);
-        node = (int)$$_WHOLE($_children[node][side]);
+        const int side = x[$$_WHOLE($_axes, [node])] >= $$_REAL($_cuts, [node]);
+        node = (int)$$_WHOLE($_children, [node][side]);
     }}
     return node - {len(tree.axes)};"""

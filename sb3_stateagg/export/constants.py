@@ -24,6 +24,7 @@ class Constants:
         self.real = real
         self.source = ""
         self.n_bytes = 0
+        self.largest = 0  # the bytes of one array
 
     def add(self, name: str, values: np.ndarray, dtype: type | None = None) -> None:
         """
@@ -34,11 +35,11 @@ class Constants:
         self._declare(name, values, dtype or _smallest(values), "")
 
     def reals(self, name: str, values: np.ndarray, c_type: str | None = None) -> None:
-        """Declare ``$_name`` in flash, to be read through ``$$_REAL``."""
+        """Declare ``$_name`` in flash, to be read as ``$$_REAL($_name, [i])``."""
         self._declare(name, values, DTYPES[c_type or self.real], " $$_FLASH")
 
     def wholes(self, name: str, values: np.ndarray) -> None:
-        """Declare ``$_name``, which has no negative numbers, in flash, to be read through ``$$_WHOLE``."""
+        """Declare ``$_name``, which has no negative numbers, in flash, to be read as ``$$_WHOLE($_name, [i])``."""
         self._declare(name, values, _smallest(values), " $$_FLASH")
 
     def rounded_up(self, thresholds: np.ndarray) -> np.ndarray:
@@ -57,6 +58,7 @@ class Constants:
         body = textwrap.fill(_literal(array), 110, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
         self.source += f"static const {_C_TYPES[array.dtype.name]} $_{name}{shape}{storage} =\n{body};\n"
         self.n_bytes += array.nbytes
+        self.largest = max(self.largest, array.nbytes)
 
 
 def _smallest(values: np.ndarray) -> np.dtype:

@@ -13,6 +13,8 @@ from sb3_stateagg.agent.observations import limits
 from sb3_stateagg.export.frozen import Outputs
 
 DTYPES: dict[str, type] = {"float": np.float32, "double": np.float64, "int": np.int32}
+AVR_ARRAY_BYTES = 32_767  # the largest object that its compilers allow
+AVR_BYTES = 63 * 1024  # more would push other code's constants, such as Arduino's pin tables, out of their pointers' reach
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,12 @@ def libm(function: str, c_type: str) -> str:
     return function + "f" * (c_type == "float")
 
 
-def prelude(types: Types, outputs: Outputs) -> str:
-    """Includes, checks of the target, access to constants, and the tests for finite numbers."""
+def prelude(types: Types, outputs: Outputs, largest_array: int) -> str:
+    """
+    Includes, checks of the target, access to constants, and the tests for finite numbers.
+
+    :param largest_array: its size in bytes
+    """
     checks = ""
     if "double" in (types.obs, types.real, types.action):
         checks += """
@@ -71,19 +77,34 @@ def prelude(types: Types, outputs: Outputs) -> str:
 #include <stdint.h>
 #include <string.h>
 {checks}
-/* An AVR would copy ordinary constants to its RAM. */
+/* An AVR would copy ordinary constants to its RAM. Its pointers reach only the first 64 kB of flash. */
 #ifdef __AVR__
 #include <avr/pgmspace.h>
+#if $$_BYTES > {AVR_BYTES} || {largest_array} > {AVR_ARRAY_BYTES}
+#error "This policy is too large for an AVR: at most {AVR_ARRAY_BYTES} bytes an array, {AVR_BYTES} in all. Use fewer cells."
+#endif
+#ifdef __AVR_HAVE_ELPM__
+#define $$_READ(type, array, at) \\
+    pgm_read_##type##_far(pgm_get_far_address(array) + (size_t)((const char *)&array at - (const char *)array))
+#else
+#define $$_READ(type, array, at) pgm_read_##type(&array at)
+#endif
 #define $$_FLASH PROGMEM
-#define $$_REAL(c) pgm_read_float(&(c))
-#define $$_WHOLE(c) (sizeof(c) == 1 ? pgm_read_byte(&(c)) : sizeof(c) == 2 ? pgm_read_word(&(c)) : pgm_read_dword(&(c)))
+#define $$_REAL(array, at) $$_READ(float, array, at)
+#define $$_WHOLE(array, at) \\
+    (sizeof array at == 1 ? $$_READ(byte, array, at) \\
+     : sizeof array at == 2 ? $$_READ(word, array, at) : $$_READ(dword, array, at))
 #else
 #define $$_FLASH
-#define $$_REAL(c) (c)
-#define $$_WHOLE(c) (c)
+#define $$_REAL(array, at) (array at)
+#define $$_WHOLE(array, at) (array at)
 #endif
 
-/* These work on bits, because -ffast-math assumes that there is no NaN, and removes isfinite(). */
+/* -ffast-math assumes that there is no NaN, and removes any test for one that it recognises. It cannot see through this. */
+static inline void $_copy_bytes(volatile void *to, const volatile void *from, size_t n) {{
+    for (size_t k = 0; k < n; k++) ((volatile unsigned char *)to)[k] = ((const volatile unsigned char *)from)[k];
+}}
+
 {"".join(map(_bit_functions, reals))}"""
 
 
@@ -97,7 +118,7 @@ def _bit_functions(c_type: str) -> str:
 static inline int $_finite_{c_type}s(const {c_type} *values, int n) {{
     for (int j = 0; j < n; j++) {{
         {bits} bits;
-        memcpy(&bits, values + j, sizeof bits);
+        $_copy_bytes(&bits, values + j, sizeof bits);
         if ((bits & {exponent}) == {exponent}) return 0;
     }}
     return 1;
@@ -105,7 +126,7 @@ static inline int $_finite_{c_type}s(const {c_type} *values, int n) {{
 
 static inline void $_spoil_{c_type}({c_type} *value) {{
     const {bits} bits = {nan};
-    memcpy(value, &bits, sizeof bits);
+    $_copy_bytes(value, &bits, sizeof bits);
 }}
 
 """

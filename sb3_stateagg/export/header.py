@@ -46,7 +46,6 @@ def to_c(model: Any, path: str | os.PathLike[str], name: str = "policy", precisi
     types = Types.of(list(observation_parts(policy).values()), policy.action_space, precision)
     frozen, constants = freeze(policy, function, DTYPES[types.real]), Constants(types.real)
     outputs = frozen.outputs
-    definitions = prelude(types, outputs)
     functions = [write_scores(frozen, types, constants), write_act(frozen, types, constants)]
     act_bytes = constants.n_bytes
     vectors = choose_vectors(policy, function, frozen.support, DTYPES[types.obs])
@@ -64,7 +63,7 @@ def to_c(model: Any, path: str | os.PathLike[str], name: str = "policy", precisi
     defines = "".join(f"#define $$_{macro} {value}\n" for macro, value in macros.items())
     if types.action == "int":
         defines += f"#define $$_NO_ACTION ({outputs.no_action})\n"
-    code = "\n\n".join(functions)
+    definitions, code = prelude(types, outputs, constants.largest), "\n\n".join(functions)
     source = (
         f"#ifndef SB3_STATEAGG_$_H\n#define SB3_STATEAGG_$_H\n\n{defines}\n{definitions}{constants.source}\n{code}\n\n#endif\n"
     )

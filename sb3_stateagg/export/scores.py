@@ -18,7 +18,7 @@ def write_scores(policy: FrozenPolicy, types: Types, constants: Constants) -> st
     if actions.joint and extra:
         constants.reals("embedding", actions.embedding)
         call = f"""for (int a = 0; a < {actions.width}; a++) {{
-        for (int j = 0; j < {extra}; j++) x[$$_OBS_SIZE + j] = $$_REAL($_embedding[a][j]);
+        for (int j = 0; j < {extra}; j++) x[$$_OBS_SIZE + j] = $$_REAL($_embedding, [a][j]);
         if (!$_score_point(x, scores + a)) return 0;
     }}
     return 1;"""
@@ -45,7 +45,7 @@ static inline long $_cell(const {real} *x) {{
 static inline int $_score_point(const {real} *x, {real} *scores) {{
     const long cell = $_cell(x);
     if (cell < 0) return 0;
-    for (int c = 0; c < {table.ranks.shape[1]}; c++) scores[c] = ({real})$$_WHOLE($_ranks[cell][c]);
+    for (int c = 0; c < {table.ranks.shape[1]}; c++) scores[c] = ({real})$$_WHOLE($_ranks, [cell][c]);
     return 1;
 }}"""
 
@@ -57,14 +57,14 @@ def _kernels(kernels: Kernels, width: int, constants: Constants) -> str:
     square = literal(kernels.squares[0], real)
     if np.ptp(kernels.squares):
         constants.reals("squares", kernels.squares)
-        square = "$$_REAL($_squares[k])"
-    accumulate = "        sums[0] += $$_REAL($_weights[k][0]) / total;"
+        square = "$$_REAL($_squares, [k])"
+    accumulate = "        sums[0] += $$_REAL($_weights, [k][0]) / total;"
     if count > 1:
-        accumulate = "        total = 1 / total;\n" + repeated("sums[#] += $$_REAL($_weights[k][#]) * total;", count)
+        accumulate = "        total = 1 / total;\n" + repeated("sums[#] += $$_REAL($_weights, [k][#]) * total;", count)
     column = f"{kernels.columns[0]} + c"
     if (np.diff(kernels.columns) > 1).any():
         constants.wholes("columns", kernels.columns)
-        column = "$$_WHOLE($_columns[c])"
+        column = "$$_WHOLE($_columns, [c])"
     return f"""\
 static inline int $_score_point(const {real} *x, {real} *scores) {{
 {place(kernels.placement, constants)}

@@ -20,7 +20,7 @@ def write_self_test(vectors: Vectors, outputs: Outputs, types: Types, constants:
     wrong = "error != 0"
     if outputs.values is None:
         constants.reals("test_tolerances", TOLERANCE * (outputs.high - outputs.low) + 1.0 * outputs.whole, types.action)
-        wrong = "(error < 0 ? -error : error) > $$_REAL($_test_tolerances[j])"
+        wrong = "(error < 0 ? -error : error) > $$_REAL($_test_tolerances, [j])"
     return f"""\
 /* The number of failed checks: 0 if this build gives Python's answers for the test vectors, and refuses a NaN. */
 static inline int $_self_test(void) {{
@@ -29,10 +29,10 @@ static inline int $_self_test(void) {{
     {types.obs} obs[$$_OBS_SIZE] = {{0}};
     {types.action} action[$$_ACTION_SIZE];
     for (int i = first; i < {len(vectors.statuses)}; i++) {{
-        for (int j = 0; j < $$_OBS_SIZE; j++) obs[j] = $$_REAL($_test_obs[i][j]);
+        for (int j = 0; j < $$_OBS_SIZE; j++) obs[j] = $$_REAL($_test_obs, [i][j]);
         {act};
         failures += {refused};
-        failures += $_status(obs) != (int)$$_WHOLE($_test_statuses[i]);
+        failures += $_status(obs) != (int)$$_WHOLE($_test_statuses, [i]);
         for (int j = 0; j < $$_ACTION_SIZE; j++) {{
             const {types.action} error = action[j] - {expected};
             failures += {wrong};

@@ -19,15 +19,15 @@ def place(placement: Placement, constants: Constants, prefix: str = "", point: s
     if np.isfinite(placement.fences).any():
         constants.reals(f"{prefix}fences", constants.rounded_up(placement.fences.T))
         steps += [
-            f"const {real} low = $$_REAL($_{prefix}fences[j][0]), high = $$_REAL($_{prefix}fences[j][1]);",
+            f"const {real} low = $$_REAL($_{prefix}fences, [j][0]), high = $$_REAL($_{prefix}fences, [j][1]);",
             "t = t < low ? low : t > high ? high : t;",
         ]
     constants.reals(f"{prefix}origin", placement.origin)
-    steps.append(f"t -= $$_REAL($_{prefix}origin[j]);")
+    steps.append(f"t -= $$_REAL($_{prefix}origin, [j]);")
     if placement.knees.any():
         constants.reals(f"{prefix}knees", placement.knees)
         steps += [
-            f"const {real} knee = $$_REAL($_{prefix}knees[j]);",
+            f"const {real} knee = $$_REAL($_{prefix}knees, [j]);",
             "if (knee > 0) { /* knee * asinh(t / knee), which avr-libc lacks */",
             f"    const {real} ratio = (t < 0 ? -t : t) / knee;",
             f"    t = (t < 0 ? -knee : knee) * ({real}){libm('log', real)}(ratio + {libm('sqrt', real)}(ratio * ratio + 1));",
@@ -40,10 +40,10 @@ def place(placement: Placement, constants: Constants, prefix: str = "", point: s
     else:
         entries, first, end = matrix.ravel(), "0", str(axes)
     constants.reals(f"{prefix}matrix", entries)
-    steps.append(f"for (int m = {first}; m < {end}; m++, entry++) z[m] += t * $$_REAL(*entry);")
+    steps.append(f"for (int m = {first}; m < {end}; m++, entry++) z[m] += t * $$_REAL($_{prefix}matrix, [entry]);")
     return f"""\
     {real} z[{axes}] = {{0}};
-    const {real} *entry = $_{prefix}matrix;
+    int entry = 0;
     for (int j = 0; j < {size}; j++) {{
 {textwrap.indent(chr(10).join(steps), " " * 8)}
     }}"""
@@ -62,7 +62,7 @@ def repeated(statement: str, count: int) -> str:
 
 def add_distance(size: int) -> str:
     """Statements that add the squared distance from ``z`` to ``$_centres[k]`` to ``total``, by way of ``step``."""
-    return repeated("step = z[#] - $$_REAL($_centres[k][#]); total += step * step;", size)
+    return repeated("step = z[#] - $$_REAL($_centres, [k][#]); total += step * step;", size)
 
 
 def count_edges(name: str, edges: np.ndarray, value: str, constants: Constants) -> str:
@@ -72,6 +72,6 @@ def count_edges(name: str, edges: np.ndarray, value: str, constants: Constants) 
     count = 0;
     for (long end = {len(edges)}; count < end;) {{
         const long middle = (count + end) >> 1;
-        if ($$_REAL($_{name}[middle]) <= {value}) count = middle + 1;
+        if ($$_REAL($_{name}, [middle]) <= {value}) count = middle + 1;
         else end = middle;
     }}"""

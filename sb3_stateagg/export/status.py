@@ -19,7 +19,7 @@ def write_status(support: Support, types: Types, constants: Constants) -> str:
     {types.real} x[$$_OBS_SIZE];
     for (int j = 0; j < $$_OBS_SIZE; j++) {{
         x[j] = ({types.real})obs[j];
-        if (x[j] < $$_REAL($_limits[j][0]) || x[j] > $$_REAL($_limits[j][1])) return $$_UNFAMILIAR;
+        if (x[j] < $$_REAL($_limits, [j][0]) || x[j] > $$_REAL($_limits, [j][1])) return $$_UNFAMILIAR;
     }}
 {_boxes(support, constants) if support.edges is None else _runs(support.edges, constants)}"""
     return f"""\
@@ -48,7 +48,7 @@ def _boxes(support: Support, constants: Constants) -> str:
     }}
     for (int k = 0; k < {boxes}; k++) {{
         int m = 0;
-        while (m < {axes} && levels[m] >= $$_WHOLE($_boxes[k][0][m]) && levels[m] <= $$_WHOLE($_boxes[k][1][m])) m++;
+        while (m < {axes} && levels[m] >= $$_WHOLE($_boxes, [k][0][m]) && levels[m] <= $$_WHOLE($_boxes, [k][1][m])) m++;
         if (m == {axes}) return $$_FAMILIAR;
     }}
     return $$_UNFAMILIAR;"""
