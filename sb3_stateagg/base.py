@@ -3,8 +3,8 @@
 import io
 import time
 import warnings
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, fields
 from inspect import signature
 from pathlib import Path
@@ -20,7 +20,7 @@ from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import safe_mean
 
-from sb3_stateagg._utils.state import replacing
+from sb3_stateagg._utils.state import replacing, snapshot
 from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.agent.arguments import Arguments, drop_network_arguments
 from sb3_stateagg.agent.buffers import read_buffer, write_buffer
@@ -72,6 +72,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     observation_names: list[str] | None
     action_names: list[str] | None
     _rollout: Rollout | None = None
+    _followed: Teacher | None = None
     _unseeded_env = False
 
     def __init__(
@@ -204,17 +205,25 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         vars(self).update({name: getattr(self.policy.arguments, name) for name in _SHARED})
         super().set_random_seed(self.seed)
 
-        policy, rule = self.policy, self.policy.explorer.rule
+        policy = self.policy
         if not (isinstance(self.estimator, type) or "." in (self.estimator or "") or self.spaces_from_log):
             self.estimator = policy.estimator.name
-        for name, default in (("initial_eps", rule.initial), ("final_eps", rule.final), ("fraction", None)):
-            value = getattr(self, f"exploration_{name}")
-            setattr(self, f"exploration_{name}", default if value is None else number(f"exploration_{name}", value, 0, 1))
+        self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction = self._exploration_schedule()
         self._teacher()
         if self._given_partition is not None and self._given_partition.fitted:
             policy.partition.adopt(self._given_partition)
         if getattr(policy.estimator, "step_decay", 0) and 0 < self.lr_schedule(1.0) < NETWORK_LEARNING_RATE:
             warnings.warn(f"This learning_rate suits a neural network; {self.estimator} needs about 0.1 to 1.", stacklevel=3)
+
+    def _exploration_schedule(self) -> tuple[float, float, float | None]:
+        """The initial rate, the final rate and the fraction, checked. Users may set them between calls of ``learn()``."""
+
+        def checked(name: str, default: Any) -> Any:
+            return default if (value := getattr(self, name)) is None else number(name, value, 0, 1)
+
+        rule = self.policy.explorer.rule
+        initial, final = checked("exploration_initial_eps", rule.initial), checked("exploration_final_eps", rule.final)
+        return initial, final, checked("exploration_fraction", None)
 
     def _build_policy(self, attributes: dict[str, Any]) -> AggregationPolicy:
         arguments = {name: attributes[name] for name in _SHARED}
@@ -256,7 +265,10 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
             return None
         if not self.on_policy:
             raise ValueError("Q-learning values the greedy policy. To evaluate fixed_policy, use PASASarsa or GridSarsa.")
-        return Teacher(self.fixed_policy, self.policy, "fixed_policy")
+        kept = self._followed  # its recurrent state must outlive a call of learn(), as the episode does
+        if kept is None or kept.controller.source is not self.fixed_policy or kept.policy is not self.policy:
+            self._followed = Teacher(self.fixed_policy, self.policy, "fixed_policy")
+        return self._followed
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -318,13 +330,13 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     ) -> A:
         """As for DQN. Cells, values, memory and exploration carry on from where they were."""
         self._require_env()
-        teacher = self._teacher()
-        self.policy.task.fixed = teacher is not None
-        self.policy.task.demonstrated = self.policy.explorer.head_start > 0
-        thin_random_log(self.policy)
-        self._run(
-            teacher or self._explore, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
-        )
+        with self._refusable():
+            teacher = self._teacher()
+            self.policy.task.fixed = teacher is not None
+            self.policy.task.demonstrated = self.policy.explorer.head_start > 0
+            thin_random_log(self.policy)
+            behave = teacher or self._explore
+            self._run(behave, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
         if teacher is not None:
             anchor_to_memory(self.policy)
         return self
@@ -338,15 +350,38 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         """
         if not hasattr(log, "next_observations"):
             raise TypeError(f"fit() takes a Log, not a {type(log).__name__}. Make one with Log.from_csv or Log.from_arrays.")
-        if "policy" not in vars(self):
-            self.observation_names = self.observation_names or log.observation_names
-            self.action_names = self.action_names or log.action_names
-            self._take_spaces(log, from_log=True)
-        self.policy.task.gamma = number("gamma", self.gamma, 0, 1)
-        self.fit_report = fit_transitions(self.policy, transitions_of(log, self.policy, self.spaces_from_log), progress_bar)
-        self.buffer_size = self.policy.task.buffer_size
-        self._meet_normalizer()
+        with self._refusable():
+            if "policy" not in vars(self):
+                self.observation_names = self.observation_names or log.observation_names
+                self.action_names = self.action_names or log.action_names
+                self._take_spaces(log, from_log=True)
+            self.policy.task.gamma = number("gamma", self.gamma, 0, 1)
+            self.fit_report = fit_transitions(
+                self.policy, transitions_of(log, self.policy, self.spaces_from_log), progress_bar
+            )
+            self.buffer_size = self.policy.task.buffer_size
+            self._meet_normalizer()
         return self
+
+    @contextmanager
+    def _refusable(self) -> Iterator[None]:
+        """If the block raises before it has learned from a step in the env, leave the model as it was."""
+        policy, parts = vars(self).get("policy"), []
+        if policy is not None:
+            parts = [policy.arguments, policy.task, policy.partition, policy.estimator, policy.explorer, policy.normalization]
+            parts += [] if policy.anchor is None else [policy.anchor, policy.anchor.shown]
+            steps, draws = policy.explorer.steps, policy.explorer.rng.bit_generator.state
+        restore = snapshot(self, *parts)
+        try:
+            yield
+        except BaseException:
+            if policy is None or policy.explorer.steps == steps:
+                lost = self._last_obs is None
+                restore()
+                self._last_obs = None if lost else self._last_obs  # the env cannot be put back
+                if policy is not None:
+                    policy.explorer.rng.bit_generator.state = draws
+            raise
 
     def _take_spaces(self, source: Any, from_log: bool) -> None:
         """Set up a model that was made without an env."""
@@ -369,11 +404,10 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         :param teacher: an SB3 model, or a callable from one observation to an action
         """
         self._require_env()
-        self.policy.task.fixed = False
-        student = Student(
-            self.policy, Teacher(teacher, self.policy, "teacher", deterministic=True), integer("steps", steps, 0)
-        )
-        self._run(student, steps, callback, None, None, True, progress_bar)
+        with self._refusable():
+            self.policy.task.fixed, steps = False, integer("steps", steps, 0)
+            student = Student(self.policy, Teacher(teacher, self.policy, "teacher", deterministic=True), steps)
+            self._run(student, steps, callback, None, None, True, progress_bar)
         student.finish()
         return self
 
@@ -388,7 +422,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
             small._take_spaces(self, self.spaces_from_log)
         except ValueError as error:
             raise ValueError(f"Cannot shrink to {max_cells} cells. {error}") from error
-        distil(self.policy, small.policy)
+        distil(self.policy, small.policy, getattr(self, "n_envs", 1))
         if self.env is not None:
             small.set_env(self.env)
         return small
@@ -396,25 +430,23 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
         """As in SB3, with any number of envs. A model that took its spaces from a log is refitted to those of ``env``."""
         env = self._wrap_env(maybe_make_env(env, self.verbose), self.verbose)
-        if "policy" not in vars(self):
-            self._take_spaces(env, from_log=False)
-        elif self.spaces_from_log and (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
-            space = ordered_like(env.observation_space, self.observation_space, self.observation_names)
-            policy = self._build_policy(vars(self) | {"observation_space": space, "action_space": env.action_space})
-            transfer(before_policy := self.policy, policy)
-            self.policy, self.observation_space, self.action_space = policy, space, env.action_space
-            self._follow_rule(before_policy.explorer.rule)
-        before, self.n_envs = getattr(self, "n_envs", None), env.num_envs
-        try:
+        given = env.observation_space, env.action_space
+        with self._refusable():
+            if "policy" not in vars(self):
+                self._take_spaces(env, from_log=False)
+            elif self.spaces_from_log and given != (self.observation_space, self.action_space):
+                space = ordered_like(env.observation_space, self.observation_space, self.observation_names)
+                policy = self._build_policy(vars(self) | {"observation_space": space, "action_space": env.action_space})
+                transfer(before_policy := self.policy, policy)
+                self.policy, self.observation_space, self.action_space = policy, space, env.action_space
+                self._follow_rule(before_policy.explorer.rule)
+            before, self.n_envs = getattr(self, "n_envs", None), env.num_envs
             super().set_env(env, force_reset or before != env.num_envs)
-        except ValueError:
-            self.n_envs = before or 1
-            raise
-        self.spaces_from_log, self.estimator = False, self.estimator or self.policy.estimator.name
-        if self.seed is not None and self._unseeded_env:
-            env.seed(self._lifetime_seed())
-        self._unseeded_env = False
-        self._meet_normalizer()
+            self.spaces_from_log, self.estimator = False, self.estimator or self.policy.estimator.name
+            if self.seed is not None and self._unseeded_env:
+                env.seed(self._lifetime_seed())
+            self._unseeded_env = False
+            self._meet_normalizer()
 
     def _lifetime_seed(self) -> int:
         """With the saved seed alone, each piece of training would meet the same episodes."""
@@ -438,18 +470,20 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         """The learning loop, with the actions that ``behave`` chooses."""
         assert self.env is not None
         policy, normalizer, before = self.policy, self._vec_normalize_env, self._last_obs
-        tb_log_name = tb_log_name or type(self).__name__
+        total_timesteps, tb_log_name = integer("total_timesteps", total_timesteps, 0), tb_log_name or type(self).__name__
+        log_interval = integer("log_interval", log_interval or 0)
+        _check_callback(callback)
+        number("gamma", self.gamma, 0, 1)
+        initial, final, fraction = self._exploration_schedule()
         policy.normalization.connect(self.env, normalizer)
-        with policy.normalization.bypassed(normalizer):
-            total_timesteps, callback = self._setup_learn(
-                integer("total_timesteps", total_timesteps, 0), callback, reset_num_timesteps, tb_log_name, progress_bar
-            )
         try:
+            with policy.normalization.bypassed(normalizer):
+                total_timesteps, callback = self._setup_learn(
+                    total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+                )
             self._resume_rollout(raw=self._last_obs is not before)
             if total_timesteps > self.num_timesteps:
-                assert self.exploration_initial_eps is not None and self.exploration_final_eps is not None
-                schedule = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
-                policy.explorer.plan(*schedule, total_timesteps - self.num_timesteps)
+                policy.explorer.plan(initial, final, fraction, total_timesteps - self.num_timesteps)
             callback.on_training_start(locals(), globals())
             going = True
             while going and self.num_timesteps < total_timesteps:
@@ -503,9 +537,9 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
                     self.dump_logs()
         return going
 
-    def _explore(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
+    def _explore(self, obs: Any, x: np.ndarray, masks: np.ndarray, starts: np.ndarray | None) -> Choice:
         explorer, function = self.policy.explorer, self.policy.estimator.function
-        if per_env:
+        if starts is not None:
             return explorer.choose(function, x, masks, explorer.steps < self.learning_starts and not explorer.head_start)
         return explorer.choose_once(function, x, masks, explorer.rng)
 
@@ -544,7 +578,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         self.logger.dump(step=self.num_timesteps)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rollout", "_given_partition", "_unseeded_env", "fixed_policy"]
+        return [*super()._excluded_save_params(), "_rollout", "_followed", "_given_partition", "_unseeded_env", "fixed_policy"]
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """
@@ -603,6 +637,14 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
                 self.policy.remember(state)
         except ValueError as error:
             raise ValueError(f"Cannot use the replay buffer {path}: {error}") from error
+
+
+def _check_callback(callback: Any) -> None:
+    """SB3 would find out only after the env has moved."""
+    listed = isinstance(callback, list) and all(isinstance(each, BaseCallback) for each in callback)
+    function = callable(callback) and not isinstance(callback, type)
+    if not (callback is None or listed or function or isinstance(callback, BaseCallback)):
+        raise TypeError(f"callback must be an instance of BaseCallback, a list of those, or a function; got {callback!r}")
 
 
 def _writing(path: File, suffix: str) -> AbstractContextManager[Any]:

@@ -21,6 +21,7 @@ CORE = [
 ]
 LAYERS = [
     *CORE,
+    ["agent.controllers", "agent.masks"],
     ["agent", "agent.observations", "data", "mdp"],
     ["agent.actions", "agent.normalization", "envs"],
     ["agent.arguments"],

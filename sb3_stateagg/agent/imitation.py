@@ -35,8 +35,8 @@ class Student:
         self.own: Anchor | None = None  # the labels of this call alone
         self.disputed = 0  # those of them that the model did not expect
 
-    def __call__(self, obs: Any, x: np.ndarray, masks: np.ndarray, per_env: bool) -> Choice:
-        label, explorer, estimator = self.teacher(obs, x, masks, per_env), self.policy.explorer, self.estimator
+    def __call__(self, obs: Any, x: np.ndarray, masks: np.ndarray, starts: np.ndarray | None) -> Choice:
+        label, explorer, estimator = self.teacher(obs, x, masks, starts), self.policy.explorer, self.estimator
         self._note(x, masks, label.action)
         if estimator.seen >= self.due and estimator.smooths:
             estimator.refine(0.25)
@@ -70,7 +70,7 @@ class Student:
             self.estimator.refine(1.0)
 
 
-def distil(large: AggregationPolicy, small: AggregationPolicy) -> None:
+def distil(large: AggregationPolicy, small: AggregationPolicy, n_envs: int) -> None:
     """Fit ``small`` to the actions of ``large``, on the states that it remembers and on those that ``small`` would reach."""
     memory, estimator, teacher = fitter(large, "shrink").memory, fitter(small, "shrink"), large.function
     if memory:
@@ -80,8 +80,11 @@ def distil(large: AggregationPolicy, small: AggregationPolicy) -> None:
     else:
         raise ValueError("The model has learned nothing yet, so there is nothing to shrink.")
     small.normalization.load_state_dict(large.normalization.state_dict())
-    with fitting(small, estimator, data, teacher.best(data.obs)):
-        if estimator.smooths and Simulator.suits(data, teacher):
+    masks = np.roll(data.next_mask, data.follow.max() or n_envs, axis=0)  # a state's mask was stored with the step to it
+    with fitting(small, estimator, data, teacher.best(data.obs, masks)):
+        if masks.size:  # a simulator knows no masks, and the usual action alone would lose the second best
+            estimator.refine(1.0)
+        elif estimator.smooths and Simulator.suits(data, teacher):
             _drive(estimator, teacher, Simulator(data, teacher, small.task.horizon))
         else:
             copy_habit(estimator)

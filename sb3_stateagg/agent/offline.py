@@ -7,6 +7,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from sb3_stateagg.agent.fitting import DEMONSTRATIONS, adding, copy_habit, fitter, fitting
+from sb3_stateagg.agent.masks import nearest_masks
 from sb3_stateagg.agent.rehearsal import rehearse
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.policies import AggregationPolicy
@@ -59,6 +60,10 @@ def transitions_of(log: "Log", policy: AggregationPolicy, inferred: bool = False
         policy.partition.check(x, "the log's transition")
     ended = log.terminations | log.truncations
     columns = {"terminated": log.terminations, "follow": (~ended).astype(np.int64), "greedy": np.zeros(len(obs))}
+    if log.action_masks is not None:
+        masks = codec.masks(log.action_masks, len(obs))
+        columns["next_mask"] = np.roll(masks, -1, axis=0)
+        columns["next_mask"][log.truncations] = nearest_masks(next_obs[log.truncations], obs, masks)
     return Transitions.of(obs, codec.encode(log.actions), log.rewards, next_obs, **columns)
 
 
@@ -104,7 +109,7 @@ def _start_from(policy: AggregationPolicy, estimator: Fitted, data: Transitions,
             else:
                 _follow_values(estimator, habit.x, habit.action)
             begin("Improving on it")
-            if simulable and isinstance(estimator, FittedGP):
+            if simulable and isinstance(estimator, FittedGP) and not data.next_mask.size:  # a simulator knows no masks
                 evidence = max(evidence, rehearse(estimator, habit.random))
             begin("Fitting values")
         begin("Done")
@@ -122,7 +127,7 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
     def recoded(action: np.ndarray) -> np.ndarray:
         return new.action_codec.encode(old.action_codec.decode(action))
 
-    columns = {"terminated": data.terminated, "follow": data.follow, "greedy": data.greedy}
+    columns = {"terminated": data.terminated, "follow": data.follow, "greedy": data.greedy, "next_mask": data.next_mask}
     data = Transitions.of(data.obs, recoded(data.action), data.reward, data.next_obs, **columns)
     alike = old.layout() == new.layout() and np.array_equal(old.task.actions.levels, new.task.actions.levels)
     if alike and isinstance(new.partition, Codebook) and not old.anchor.logged:  # only bounds differ, so keep what was learned

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_stateagg.agent.exploration import ending_is_goal
+from sb3_stateagg.agent.masks import has_masks, read_masks
 from sb3_stateagg.partitions.coordinates import MAX_MAGNITUDE
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Choice, Transitions
@@ -15,8 +16,9 @@ from sb3_stateagg.values.memory import NO_ACTION
 
 REMEMBERED_MASKS = 512
 
-#: (observations as the env gave them, the same as rows, masks, whether they are one per env) -> choice
-Behaviour = Callable[[Any, np.ndarray, np.ndarray, bool], Choice]
+#: (an observation of each env, the same as rows, masks, which envs begin an episode) -> choice.
+#: The last is None where the envs will not take the actions: SARSA asks what would have followed a time limit.
+Behaviour = Callable[[Any, np.ndarray, np.ndarray, np.ndarray | None], Choice]
 
 
 class Step(NamedTuple):
@@ -28,16 +30,6 @@ class Step(NamedTuple):
     rewards: np.ndarray
     dones: np.ndarray
     infos: Any
-
-
-def has_masks(env: VecEnv) -> bool:
-    """Whether the envs have ``action_masks()``. Some VecEnvs cannot be asked, and some answer None to any name."""
-    try:
-        if isinstance(env.unwrapped, SubprocVecEnv):  # it would pickle each env to send its method
-            return env.has_attr("action_masks")
-        return any(map(callable, env.get_attr("action_masks") or ()))
-    except (AttributeError, NotImplementedError):
-        return False
 
 
 class Rollout:
@@ -57,12 +49,13 @@ class Rollout:
         self._going_on = np.zeros(self.n, bool), np.full(self.n, self.n), nothing  # terminated, follow and next_action
         self.obs, self.x = self._read(obs) if raw else (obs, policy.encode(obs, "env")[0])
         self.masks = self._masks(self.x)
+        self.starts = np.ones(self.n, bool)
         self.pending: Choice | None = None
         policy.explorer.restart(self.n)
 
     def step(self, behave: Behaviour) -> Step:
         """Step every env."""
-        choice = self.pending or behave(self.obs, self.x, self.masks, True)
+        choice = self.pending or behave(self.obs, self.x, self.masks, self.starts)
         actions = self.policy.action_codec.decode(choice.action)
         if self.normalizer is None:
             obs, rewards, dones, infos = self.env.step(actions)
@@ -92,13 +85,15 @@ class Rollout:
             block = self._end_episodes(block, step)
         self.pending = None
         if behave is not None:
-            self.pending = behave(step.new_obs, x, masks, True)
-            next_action = self.pending.action.copy() if ended else self.pending.action
-            for i in np.flatnonzero(step.dones & ~block.terminated).tolist() if ended else ():
-                row = block.rows(slice(i, i + 1))
-                next_action[i] = behave(self.policy.as_observed(row.next_obs), row.next_obs, row.next_mask, False).action[0]
-            block = block._replace(next_action=next_action)
-        self.obs, self.x, self.masks = step.new_obs, x, masks
+            cut, would = step.dones & ~block.terminated, None
+            if ended and cut.any():  # first, while a recurrent teacher's state is still that of the old episode
+                last = np.where(cut[:, None], block.next_obs, x)
+                would = behave(self.policy.as_observed(last), last, block.next_mask, None).action
+            self.pending = behave(step.new_obs, x, masks, step.dones)
+            block = block._replace(next_action=self.pending.action.copy())
+            if would is not None:
+                block.next_action[cut] = would[cut]
+        self.obs, self.x, self.masks, self.starts = step.new_obs, x, masks, step.dones
         return block
 
     def _read(self, obs: Any) -> tuple[Any, np.ndarray]:
@@ -114,7 +109,7 @@ class Rollout:
     def _masks(self, x: np.ndarray) -> np.ndarray:
         if not self.masked:
             return self._no_masks
-        masks = self.policy.action_codec.masks(self.env.env_method("action_masks"), self.n)
+        masks = self.policy.action_codec.masks(read_masks(self.env), self.n)
         self._seen_masks.appendleft((x, masks))
         return masks
 

@@ -31,6 +31,7 @@ class Log:
     :ivar rewards: the reward for each action
     :ivar terminations: whether the transition reached a terminal state
     :ivar truncations: whether it is the last of a stretch that did not terminate
+    :ivar action_masks: for a recorded env that has them, the actions that were allowed at each observation; otherwise None
     :ivar gaps: where data were missing
     :ivar action_names: as a model takes them: one for each coordinate, or for one column of named actions, those names
     :ivar action_labels: for each column of named actions, by its position: the names in the order of their codes
@@ -49,6 +50,7 @@ class Log:
         self.rewards: np.ndarray = rows.rewards[kept]
         self.terminations: np.ndarray = rows.terminations[kept] == 1
         self.truncations: np.ndarray = truncations
+        self.action_masks = None if rows.action_masks is None else rows.action_masks[kept]
         self.gaps: list[Gap] = gaps
         self.observation_names: list[str] | None = rows.observation_names
         self.observation_space: spaces.Space = rows.observation_space

@@ -9,51 +9,50 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_stateagg import settings
+from sb3_stateagg.agent.controllers import Controller
+from sb3_stateagg.agent.masks import allowed_values, has_masks, read_masks
 from sb3_stateagg.data.limits import MAX_ROWS, check_size
 from sb3_stateagg.data.rows import Rows
 from sb3_stateagg.data.spaces import bounds, flatten, width
 
-#: For each env: observation, next observation, action, reward, terminated, truncated.
+#: For each env: observation, next observation, action, reward, terminated, truncated, action mask.
 Step = tuple[Any, ...]
 
 
 class _Actor:
-    """Asks any kind of policy for actions, and makes them actions of the env."""
+    """Chooses legal actions for ``env``: those of ``policy``, or random ones."""
 
-    def __init__(self, policy: Any, space: spaces.Space, seed: int | None, deterministic: bool) -> None:
-        if not (policy is None or callable(policy) or hasattr(policy, "predict")):
-            raise ValueError(f"policy must be a function of one observation, an SB3 model or None; got {policy!r}")
-        if space.shape is None:
-            raise ValueError(f"Actions of {space} are not supported. Use Discrete, MultiDiscrete, MultiBinary or Box.")
-        self.policy, self.deterministic = policy, deterministic
-        self.space = copy.deepcopy(space)
+    def __init__(self, env: Any, policy: Any, seed: int | None, deterministic: bool) -> None:
+        self.env, self.space, self.masked = env, copy.deepcopy(env.action_space), has_masks(env)
+        if self.space.shape is None:
+            raise ValueError(f"Actions of {self.space} are not supported. Use Discrete, MultiDiscrete, MultiBinary or Box.")
+        self.controller = None if policy is None else Controller(policy, self.space, "policy", deterministic)
+        self.n = None if isinstance(env, gym.Env) else env.num_envs
         self.space.seed(seed)
-        self.low, self.high, self.whole = bounds(space)
-        self.state = None
+        self.low, self.high, self.whole = bounds(self.space)
 
-    def __call__(self, observation: Any, starts: np.ndarray, batched: bool) -> np.ndarray:
-        if self.policy is None:
-            chosen = [self.space.sample() for _ in starts]
-        elif hasattr(self.policy, "predict"):
-            action, self.state = self.policy.predict(
-                observation, state=self.state, episode_start=starts, deterministic=self.deterministic
-            )
-            chosen = action if batched else [action]
+    def __call__(self, obs: Any, raw: Any, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The actions as the envs take them, and their masks, which have no columns if all is allowed."""
+        space, rng, masks = self.space, self.space.np_random, read_masks(self.env) if self.masked else None
+        if self.controller is not None:
+            actions = self._legal(self.controller(obs, raw, masks, starts, rng, self.n)[0], masks)
+        elif masks is None:
+            actions = np.array([space.sample() for _ in starts])
         else:
-            chosen = [self.policy(_pick(observation, i) if batched else observation) for i in range(len(starts))]
-        actions = flatten("The policy's actions", chosen, self.space)
-        if isinstance(self.space, spaces.Box):
+            actions = np.array([[rng.choice(values) for values in allowed_values(space, mask)] for mask in masks])
+        actions = actions.astype(space.dtype).reshape(len(starts), *space.shape)
+        return actions, np.zeros((len(starts), 0)) if masks is None else masks
+
+    def _legal(self, actions: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        if boxed := isinstance(self.space, spaces.Box):
             actions = np.where(self.whole, actions.round(), actions).clip(self.low, self.high)
-        legal = (actions >= self.low) & (actions <= self.high) & (~self.whole | (actions == actions.round()))
+        legal = ((actions >= self.low) & (actions <= self.high) & (~self.whole | (actions == actions.round()))).all(axis=1)
         if not legal.all():
-            raise ValueError(f"The policy chose {chosen[legal.all(axis=1).argmin()]}, which is not an action of {self.space}.")
-        return actions.astype(self.space.dtype).reshape(len(starts), *(self.space.shape or ()))
-
-
-def _pick(batch: Any, index: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: part[index] for key, part in batch.items()}
-    return tuple(part[index] for part in batch) if isinstance(batch, tuple) else batch[index]
+            raise ValueError(f"The policy chose {actions[legal.argmin()].squeeze()}, which is not an action of {self.space}.")
+        for action, mask in () if masks is None or boxed else zip(actions, masks, strict=True):
+            if not all(map(np.isin, action, allowed_values(self.space, mask))):
+                raise ValueError(f"The policy chose {action.squeeze()}, which the env's action_masks() forbids.")
+        return actions
 
 
 def _env_steps(env: gym.Env, actor: _Actor, seed: int | None) -> Iterator[Step]:
@@ -64,30 +63,31 @@ def _env_steps(env: gym.Env, actor: _Actor, seed: int | None) -> Iterator[Step]:
     done = True
     while True:
         before = flat(observation)
-        actions = actor(observation, np.array([done]), batched=False)
+        actions, masks = actor(observation, observation, np.array([done]))
         observation, reward, terminated, truncated, _ = env.step(actions[0].copy())
-        yield before, flat(observation), actions, reward, [terminated], [truncated]
+        yield before, flat(observation), actions, reward, [terminated], [truncated], masks
         if done := terminated or truncated:
             observation, _ = env.reset()
 
 
 def _vec_env_steps(env: Any, actor: _Actor, seed: int | None) -> Iterator[Step]:
     # Under VecNormalize the policy sees what it was trained on, and the log keeps the env's own units.
-    normalize = env.normalize_obs if hasattr(type(env), "normalize_obs") else None
-    env = env.venv if normalize else env
+    outermost, normalize = hasattr(type(env), "normalize_obs"), getattr(env, "norm_obs", False) and env.normalize_obs
+    env = env.venv if outermost else env
     space = env.observation_space
     if seed is not None:
         env.seed(seed)
     observations, dones = env.reset(), np.ones(env.num_envs, bool)
     while True:
         before = flatten("observations", observations, space).copy()
-        actions = actor(normalize(observations) if normalize else observations, dones, batched=True)
+        seen = normalize(observations) if normalize and outermost else observations
+        actions, masks = actor(seen, None if normalize and not outermost else observations, dones)
         observations, rewards, dones, infos = env.step(actions.copy())
         after = flatten("observations", observations, space).copy()
         for i in np.flatnonzero(dones):
             after[i] = flatten("observations", [infos[i]["terminal_observation"]], space)[0]
         timeouts = dones & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
-        yield before, after, actions, rewards, dones & ~timeouts, timeouts
+        yield before, after, actions, rewards, dones & ~timeouts, timeouts, masks
 
 
 def record_rows(env: Any, policy: Any, steps: int, seed: int | None, deterministic: bool) -> Rows:
@@ -99,19 +99,19 @@ def record_rows(env: Any, policy: Any, steps: int, seed: int | None, determinist
         raise ValueError(f"env must be an id, a Gymnasium env or an SB3 VecEnv; got {type(env).__name__}")
     steps = settings.integer("steps", steps, 1, MAX_ROWS)
     seed = None if seed is None else settings.integer("seed", seed, 0)
-    coordinates, actuators = width(env.observation_space), width(env.action_space)
-    check_size(steps, coordinates + actuators)
-    actor = _Actor(policy, env.action_space, seed, deterministic)
+    check_size(steps, width(env.observation_space) + width(env.action_space))
+    actor = _Actor(env, policy, seed, deterministic)
     n_envs, stream = (1, _env_steps) if isinstance(env, gym.Env) else (env.num_envs, _vec_env_steps)
 
     length = -(-steps // n_envs)
-    stores = [np.empty((n_envs, length, columns)) for columns in (coordinates, coordinates, actuators, 1, 1, 1)]
     for time, step in zip(range(length), stream(env, actor, seed), strict=False):
+        if time == 0:
+            stores = [np.empty((n_envs, length, np.size(values) // n_envs)) for values in step]
         for store, values in zip(stores, step, strict=True):
-            store[:, time] = np.reshape(values, (n_envs, -1))
+            store[:, time] = np.reshape(values, store[:, time].shape)
     # The last round may go past the count, so some envs give up their last step.
     wanted = np.arange(n_envs)[:, None] + n_envs * np.arange(length) < steps
-    observations, successors, actions, rewards, terminations, truncations = (store[wanted] for store in stores)
+    observations, successors, actions, rewards, terminations, truncations, masks = (store[wanted] for store in stores)
     return Rows(
         observations=observations,
         next_observations=successors,
@@ -119,6 +119,7 @@ def record_rows(env: Any, policy: Any, steps: int, seed: int | None, determinist
         rewards=rewards[:, 0],
         terminations=terminations[:, 0],
         truncations=truncations[:, 0],
+        action_masks=masks > 0 if actor.masked else None,
         ends=np.diff(np.nonzero(wanted)[0], append=n_envs) != 0,
         observation_space=env.observation_space,
         action_space=env.action_space,

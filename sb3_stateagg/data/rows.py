@@ -43,6 +43,7 @@ class Rows:
     :param unplaced: by the name of a time or episode column, the rows where it is missing
     :param labels: what to call the rewards, terminations and truncations in messages
     :param from_env: whether an env gave the observations and their space. Many envs overstep their own bounds.
+    :param action_masks: the actions that the env allowed in each row
     """
 
     observations: np.ndarray
@@ -63,6 +64,7 @@ class Rows:
     unplaced: dict[str, np.ndarray] = field(default_factory=dict)
     labels: tuple[str, str, str] = ("rewards", "terminations", "truncations")
     from_env: bool = False
+    action_masks: np.ndarray | None = None
 
     @property
     def row_numbers(self) -> np.ndarray:
