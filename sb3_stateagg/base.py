@@ -356,11 +356,11 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
                 self.action_names = self.action_names or log.action_names
                 self._take_spaces(log, from_log=True)
             self.policy.task.gamma = number("gamma", self.gamma, 0, 1)
-            self.fit_report = fit_transitions(
-                self.policy, transitions_of(log, self.policy, self.spaces_from_log), progress_bar
-            )
+            data = transitions_of(log, self.policy, self.spaces_from_log)
+            self.fit_report = fit_transitions(self.policy, data, progress_bar)
             self.buffer_size = self.policy.task.buffer_size
             self._meet_normalizer()
+        self.policy.announce_log(data.obs, log.row_numbers, log.gaps)
         return self
 
     @contextmanager
@@ -497,6 +497,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
             self._last_obs = None  # the env may be a step ahead of us, so the next learn() must reset it
             raise
         callback.on_training_end()
+        policy.announce_steps()
 
     def _resume_rollout(self, raw: bool) -> None:
         """Episodes, and SARSA's pending actions, outlive a call of ``learn()`` unless the env was reset."""

@@ -1,7 +1,8 @@
 """The SB3 policy: prediction in NumPy, and all learned state as tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,11 +22,14 @@ from sb3_stateagg.agent.observations import ObservationCodec
 from sb3_stateagg.agent.rehearsal import review
 from sb3_stateagg.partitions import make_partition
 from sb3_stateagg.partitions.codebook import Codebook
+from sb3_stateagg.partitions.notices import Source
 from sb3_stateagg.settings import build, component
 from sb3_stateagg.values import ESTIMATORS, Estimator, Fitted, Function, Memory, Task
 from sb3_stateagg.values.actions import NO_MASKS
 from sb3_stateagg.values.anchor import Anchor
 from sb3_stateagg.values.inheritance import Inheritance
+
+ANNOUNCING_STEPS = 100  # between two looks at the data, so that very short calls of learn() stay cheap
 
 P = TypeVar("P", bound="AggregationPolicy")
 
@@ -78,7 +82,7 @@ class AggregationPolicy(BasePolicy):
         _check_names(self.partition, self.estimator)
         self.task = Task(actions, given.gamma, given.buffer_size, given.refit_steps, given.on_policy)
         self.learner = Learner(self.partition, self.estimator, self.task, self._review)
-        self._saves_memory = True
+        self._saves_memory, self._announced = True, 0
 
     @property
     def function(self) -> Function:
@@ -145,6 +149,30 @@ class AggregationPolicy(BasePolicy):
     def masks(self, action_masks: np.ndarray | None, n: int) -> np.ndarray:
         """The user's masks for ``n`` observations, as functions take them."""
         return NO_MASKS if action_masks is None else self.action_codec.masks(action_masks, n)
+
+    def announce_steps(self) -> None:
+        """Warn of what was clipped, compressed or ignored in the model's own steps, unless that was done before."""
+        steps, origin = self.explorer.steps, self.partition.notices.origin
+        if abs(steps - self._announced) >= ANNOUNCING_STEPS:
+            self._announced = steps
+            self._announce(Source("step", origin + 1, steps - origin, origin))
+
+    def announce_log(self, x: np.ndarray, numbers: np.ndarray, gaps: Sequence[object]) -> None:
+        """
+        The same for the log that was just fitted.
+
+        :param x: its observations
+        :param numbers: what the user calls their rows
+        :param gaps: its own, of which it has already warned
+        """
+        source = Source("row", numbers, len(x), len(self.partition.notices.texts))
+        self.partition.notices = replace(self.partition.notices.of_gaps(gaps, source), origin=self.explorer.steps)
+        self._announce(source, x)
+
+    def _announce(self, source: Source, x: np.ndarray | None = None) -> None:
+        self.partition.announce(source, x)
+        for fate, rows in self.estimator.changed_rewards().items():
+            self.partition.notices = self.partition.notices.of_values("The reward", rows[:, 1], rows[:, 0], source, fate)
 
     def _review(self) -> None:
         if self.memory:

@@ -270,11 +270,17 @@ def test_files_of_every_format_version_open_and_act_alike(name):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("v2_*.zip")))
-def test_the_keys_of_the_present_format_are_those_of_its_files(name):
+def test_the_present_format_is_format_2_and_the_keys_that_were_added(name):
     saved = save_util.load_from_zip_file(FIXTURES / f"{name}.zip", device="cpu")[1]["policy"]
-    state = load(FIXTURES / f"{name}.zip").policy.state_dict()
+    policy = load(FIXTURES / f"{name}.zip").policy
+    state, partition, estimator = policy.state_dict(), policy.partition.name, policy.estimator.name
+    assert state.pop("format_version") == saved.pop("format_version") + 1
+    for key in ("extremes", "extreme_times", "rare_points", "vouched", "informative", "notices_text"):
+        del state[f"{partition}.{key}"]
+    for key in ("suspects",) if policy.estimator.online else ("real_rewards", "changed"):
+        del state[f"{estimator}.{key}"]
     assert {key: value.numpy().tobytes() for key, value in state.items()} == {
-        key: value.numpy().tobytes() for key, value in saved.items()
+        key: (value[:2] if key.endswith(".ordinary") else value).numpy().tobytes() for key, value in saved.items()
     }
 
 

@@ -10,7 +10,7 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 State = dict[str, np.ndarray]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sb3_stateagg._utils.state import all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
+from sb3_stateagg.partitions.readings import outside
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Fitted, Memory, Transitions
 from sb3_stateagg.values.coverage import evenly
@@ -34,9 +35,10 @@ def adding(policy: AggregationPolicy, estimator: Fitted, data: Transitions) -> I
         needed = min(len(estimator.memory) + n, estimator.max_remembered)
         task.buffer_size = policy.arguments.buffer_size = max(task.buffer_size, needed)
         task.fixed, task.epsilon, task.randomness = False, 0.0, RANDOMNESS * estimator.factored
-        estimator.memory = Memory.of(task.buffer_size, estimator.memory.transitions, data)
-        partition.sample, partition.sample_times = partition.sample.copy(), partition.sample_times.copy()  # written in place
+        for name in ("sample", "sample_times", "extremes", "extreme_times"):  # these are written in place
+            setattr(partition, name, getattr(partition, name).copy())
         partition.gather(data.obs)
+        estimator.memory = Memory.of(task.buffer_size, estimator.memory.transitions, estimator.vetted(data))
         estimator.seen += n
         yield
         # A kernel fit acts on the mean of its last fits. A table needs more sweeps, since nothing smooths its values.
@@ -61,7 +63,9 @@ def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, lab
 
 def demonstrations(estimator: Fitted, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The states and actions that a clone is fitted to: an even sample, and for continuous commands more around those."""
-    rows = evenly(x, DEMONSTRATIONS)
+    readings = estimator.partition.readings()
+    sound = np.flatnonzero(~outside(x, readings.real))
+    rows = np.union1d(sound[evenly(x[sound], DEMONSTRATIONS)], readings.rare(x))
     x, labels = x[rows], labels[rows]
     if not estimator.smooths or estimator.actions.levels.any():
         return x, labels

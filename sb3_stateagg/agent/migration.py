@@ -13,6 +13,7 @@ from sb3_stateagg.partitions.files import migrate_partition
 from sb3_stateagg.values import ESTIMATORS
 from sb3_stateagg.values.actions import RATES
 from sb3_stateagg.values.memory import NO_ACTION
+from sb3_stateagg.values.screening import NO_REWARDS
 
 #: Values for the arguments that format 1 did not have, under which its models act and explore as they did.
 FORMAT_1_ARGUMENTS = {"factored_actions": False, "exploration": "epsilon_greedy"}
@@ -40,25 +41,42 @@ def migrate(state: State, noise: float) -> State:
         part, _, key = name.partition(".")
         parts.setdefault(part, {})[key] = array
     try:
-        (estimator,), (partition,) = set(parts) & set(ESTIMATORS), [name for name in parts if "centres" in parts[name]]
-        normalization, explorer = parts["normalization"], parts["explorer"]
-        parts = {
-            partition: migrate_partition(parts[partition]),
-            estimator: _migrate_estimator(parts[estimator], parts[partition], noise),
-            "explorer": {
-                "clues": explorer["terminations"],
-                "patience": np.array(np.inf),
-                "head_start": np.array(0.0),
-                "origin": np.array(0),
-                **explorer,
-            },
-            "normalization": normalization
-            | {"beyond": np.repeat([[np.inf], [-np.inf]], len(normalization["mean"]), axis=1), "stacked": np.array(False)},
-        }
+        parts = {name: migrate_partition(each, int(version)) if "centres" in each else each for name, each in parts.items()}
+        if version < 2:
+            parts = _from_format_1(parts, noise)
+        for each in parts.values():
+            _from_format_2(each)
     except KeyError as error:
         raise ValueError(f"{error} is missing") from None
-    migrated = {f"{part}.{key}": array for part, arrays in parts.items() for key, array in arrays.items()}
+    migrated = {f"{part}.{key}": array for part, arrays in parts.items() for key, array in arrays.items() if key}
     return {"format_version": np.array(FORMAT_VERSION), **migrated}
+
+
+def _from_format_1(parts: dict[str, State], noise: float) -> dict[str, State]:
+    """:param parts: with the partition's already in the present format"""
+    (estimator,), (partition,) = set(parts) & set(ESTIMATORS), [name for name in parts if "centres" in parts[name]]
+    normalization, explorer = parts["normalization"], parts["explorer"]
+    return {
+        partition: parts[partition],
+        estimator: _migrate_estimator(parts[estimator], parts[partition], noise),
+        "explorer": {
+            "clues": explorer["terminations"],
+            "patience": np.array(np.inf),
+            "head_start": np.array(0.0),
+            "origin": np.array(0),
+            **explorer,
+        },
+        "normalization": normalization
+        | {"beyond": np.repeat([[np.inf], [-np.inf]], len(normalization["mean"]), axis=1), "stacked": np.array(False)},
+    }
+
+
+def _from_format_2(part: State) -> None:
+    """If ``part`` is an estimator's, add its record of doubtful rewards."""
+    if "ordinary" in part:  # an online one, which only counted them
+        part |= {"ordinary": part["ordinary"][:2], "suspects": np.zeros((0, 0))}
+    elif {"seen", "until_due", "visits"} <= set(part):
+        part |= {"real_rewards": NO_REWARDS.copy(), "changed": np.zeros((0, 3))}
 
 
 def _migrate_estimator(old: State, partition: State, noise: float) -> State:
@@ -71,12 +89,13 @@ def _migrate_estimator(old: State, partition: State, noise: float) -> State:
     if not fitted:
         new["ordinary"] = np.array([-np.inf, np.inf, -1.0, 0.0])
     if smooth:
-        relevance, moving = partition["relevance"], partition["deviation"] > 0
+        moving = partition["deviation"] > 0
+        relevance = partition["stretch"].diagonal() if partition["stretch"].size else np.ones(len(moving))
         scale = np.divide(relevance, partition["deviation"], out=np.zeros(len(moving)), where=moving)
         cells = len(old["visits"])
         new |= {
             "weights": np.vstack([np.zeros(cells), old["weights"]]),
-            "taming": migrate_partition(partition)["taming_table"],
+            "taming": partition["taming_table"],
             "shift": partition["shift"],
             "metric": np.diag(scale / (old["length_scale"] * np.sqrt(np.square(relevance[moving]).sum() or 1.0))),
             "sharpness": np.ones(cells),

@@ -20,6 +20,7 @@ from sb3_stateagg.data.rows import Gap, Rows
 from sb3_stateagg.data.spaces import bounds, check_inside
 from sb3_stateagg.data.stores import read_minari, read_replay_buffer
 from sb3_stateagg.data.tables import read_frame, table_rows
+from sb3_stateagg.data.wild import wild_commands
 
 
 class Log:
@@ -33,12 +34,13 @@ class Log:
     :ivar truncations: whether it is the last of a stretch that did not terminate
     :ivar action_masks: for a recorded env that has them, the actions that were allowed at each observation; otherwise None
     :ivar gaps: where data were missing
+    :ivar row_numbers: what the source calls each transition's row
     :ivar action_names: as a model takes them: one for each coordinate, or for one column of named actions, those names
     :ivar action_labels: for each column of named actions, by its position: the names in the order of their codes
     """
 
     def __init__(self, rows: Rows) -> None:
-        kept, successors, truncations, gaps = rows.link()
+        kept, successors, truncations, gaps = rows.link(wild_commands(rows))
         if len(kept) == 0:
             raise ValueError(
                 "The log has no transitions: each needs a complete row, and the next observation of the same episode. "
@@ -52,6 +54,7 @@ class Log:
         self.truncations: np.ndarray = truncations
         self.action_masks = None if rows.action_masks is None else rows.action_masks[kept]
         self.gaps: list[Gap] = gaps
+        self.row_numbers: np.ndarray = rows.row_numbers[kept]
         self.observation_names: list[str] | None = rows.observation_names
         self.observation_space: spaces.Space = rows.observation_space
         self.action_labels: dict[int, list[str]] = rows.action_labels

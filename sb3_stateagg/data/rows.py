@@ -1,5 +1,6 @@
 """The form that every reader produces, and the one rule that turns its rows into transitions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -70,15 +71,19 @@ class Rows:
     def row_numbers(self) -> np.ndarray:
         return np.arange(len(self.rewards)) if self.numbers is None else self.numbers
 
-    def link(self) -> Links:
-        """Pair each complete row with its successor, and break episodes wherever something is missing."""
+    def link(self, unusable: Sequence[tuple[str, np.ndarray]] = ()) -> Links:
+        """
+        Pair each complete row with its successor, and break episodes wherever something is missing.
+
+        :param unusable: what to call actions that count as missing, and their rows
+        """
         terminated = self.terminations == 1
         last = terminated | (self.truncations == 1) | (False if self.ends is None else self.ends)
         last[-1] = True
         jumps = np.zeros_like(last) if self.jumps is None else self.jumps & ~np.roll(last, 1)
 
         state = [*_missing(self.observations, self.observation_names, "observations"), *self.unplaced.items()]
-        step = _missing(self.actions, self.action_names, "actions")
+        step = [*_missing(self.actions, self.action_names, "actions"), *unusable]
         for label, values in zip(self.labels, (self.rewards, self.terminations, self.truncations), strict=True):
             step += _missing(values[:, None], None, label)
         if self.next_observations is not None:

@@ -8,11 +8,13 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg._utils.state import Stateful, all_or_nothing
+from sb3_stateagg.partitions import drift
 from sb3_stateagg.partitions.coordinates import Coordinates
 from sb3_stateagg.partitions.divergences import SQUARED_EUCLIDEAN, gibbs
-from sb3_stateagg.partitions.scaling import Guide, Taming, drifting, learn_stretch
+from sb3_stateagg.partitions.notices import CLIPPED, COMPRESSED, SETTLED, Notices, Source
+from sb3_stateagg.partitions.readings import EVERYTHING, EXTREMES, RARE_SHARE, Readings, keep, no_extremes
+from sb3_stateagg.partitions.scaling import Guide, Taming, learn_stretch
 from sb3_stateagg.settings import Settings, setting
 
 MAX_CELLS = 4096  # for partitions that keep a centre per cell and search them
@@ -21,22 +23,6 @@ SAMPLES_PER_CELL = 20  # a growing partition earns one cell for this many observ
 NEVER = 2**62
 
 P = TypeVar("P", bound="Partition")
-
-
-@kernel()
-def _reservoir(sample: np.ndarray, times: np.ndarray, x: np.ndarray, seen: int, horizon: int, seed: int) -> None:
-    """Reservoir sampling. The draw is a hash (SplitMix64) of the count, so block sizes do not matter."""
-    for i in range(len(x)):
-        slot = seen + i
-        if slot >= len(sample):
-            z = np.uint64(slot + seed) * np.uint64(0x9E3779B97F4A7C15)
-            z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            slot = int(float(z >> np.uint64(11)) * 2.0**-53 * min(slot + 1, horizon))
-        if slot < len(sample):
-            times[slot] = seen + i
-            for j in range(x.shape[1]):
-                sample[slot, j] = x[i, j]
 
 
 def cell_means(points: np.ndarray, cells: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
@@ -77,6 +63,12 @@ class Partition(Settings, Stateful, ABC):
         "known": "two coordinates",
         "sample": "sample coordinates",
         "sample_times": "sample",
+        "extremes": "two coordinates extremes",
+        "extreme_times": "two coordinates extremes",
+        "rare_points": "rare coordinates",
+        "vouched": "two coordinates",
+        "informative": "coordinates",
+        "notices_text": "bytes",
         "seen": "",
         "next_adaptation": "",
         "n_adaptations": "",
@@ -96,6 +88,13 @@ class Partition(Settings, Stateful, ABC):
         self.known = self.taming.table[:2]  # the range of each coordinate that the data supports
         self.sample = np.zeros((0, size))
         self.sample_times = np.zeros(0, np.int64)
+        self.extremes, self.extreme_times = no_extremes(size)
+        self.rare_points = np.zeros((0, size))  # real ones far from the rest, which the sample may have missed
+        # What a log's actions and rewards showed, which points alone cannot:
+        self.vouched = np.repeat(-EVERYTHING, size, axis=1)  # ranges that are real
+        self.informative = np.zeros(size, bool)  # coordinates that are no drift
+        self.notices = Notices()
+        self._readings: tuple[int, np.ndarray, Readings | None] = 0, self.vouched, None  # the last, and what it rested on
         self.seen = 0
         self.next_adaptation = self.interval
         self.n_adaptations = 0
@@ -124,6 +123,20 @@ class Partition(Settings, Stateful, ABC):
     @taming_table.setter
     def taming_table(self, table: np.ndarray) -> None:
         self.taming = Taming(table)
+
+    @property
+    def notices_text(self) -> np.ndarray:
+        """``notices`` as they are saved."""
+        return self.notices.encoded()
+
+    @notices_text.setter
+    def notices_text(self, text: np.ndarray) -> None:
+        self.notices = Notices.decoded(text)
+
+    @property
+    def ignored(self) -> np.ndarray:
+        """Which coordinates the last adaptation took for drift."""
+        return np.isinf(self.known[0]) & np.isfinite(self.known).any() & (self.deviation == 0)
 
     @property
     def relevance(self) -> np.ndarray:
@@ -179,7 +192,35 @@ class Partition(Settings, Stateful, ABC):
         :return: for each cell, the earlier cell that it inherits from; None if nothing changed
         """
         self._require_setup()
-        return self._update(self.sample[: self.seen], self.sample_times[: self.seen], self.seen // SAMPLES_PER_CELL, guide)
+        parents = self._update(self.sample[: self.seen], self.sample_times[: self.seen], self.seen // SAMPLES_PER_CELL, guide)
+        if self.on_change is None:  # otherwise a model speaks for it
+            self.announce(Source("observation", 1, self.seen))
+        return parents
+
+    def readings(self) -> Readings:
+        """Which of the observed values are real, which of those are rare, and which are glitches."""
+        seen, vouched, readings = self._readings
+        if readings is None or seen != self.seen or vouched is not self.vouched:
+            readings = self._judge(self.sample[: self.seen], self.sample_times[: self.seen])
+            self._readings = self.seen, self.vouched, readings
+        return readings
+
+    def announce(self, source: Source, x: np.ndarray | None = None) -> None:
+        """
+        Warn of glitches, compressed values and drift in the latest points, unless that was done before.
+
+        :param x: all of those points, if they are at hand
+        """
+        if self.frozen or not self._tames:
+            return
+        readings, names = self.readings(), self.coordinates.names
+        for j, (times, values) in enumerate(readings.records):
+            ages, values = (self.seen - times, values) if x is None else (np.arange(len(x), 0, -1), x[:, j])
+            wild, far = ((values < low[j]) | (values > high[j]) for low, high in (readings.real, readings.uncompressed))
+            for rows, fate in ((wild, CLIPPED), (far & ~wild, COMPRESSED)):
+                self.notices = self.notices.of_values(names[j], values[rows], ages[rows], source, fate)
+        if x is not None or self.seen >= SETTLED:
+            self.notices = self.notices.of_drift(names, self.ignored)
 
     def postpone(self, observations: int = 0) -> None:
         """Put the next adaptation off by so many observations, and at least by the shortest interval."""
@@ -191,7 +232,10 @@ class Partition(Settings, Stateful, ABC):
         if self.frozen:
             warnings.warn("The partition is frozen, so fit() leaves it as it is.", stacklevel=2)
         self.gather(rows)
-        self._update(rows, np.zeros(len(rows)), self.max_cells, None)
+        if not self.frozen:
+            self.rare_points = rows[self.readings().rare(rows)]
+        self._update(rows, np.arange(self.seen - len(rows), self.seen), self.max_cells, None, in_order=False)
+        self.announce(Source("row", 0, len(rows), self.seen), rows)
         return self
 
     def adopt(self, other: "Partition") -> None:
@@ -282,7 +326,8 @@ class Partition(Settings, Stateful, ABC):
                     np.concatenate([self.sample, np.zeros((grown - size, x.shape[1]))]),
                     np.concatenate([self.sample_times, np.zeros(grown - size, np.int64)]),
                 )
-        _reservoir(self.sample, self.sample_times, x, self.seen, max(horizon, len(self.sample)), self.seed)
+        horizon = max(horizon, len(self.sample))
+        keep(self.sample, self.sample_times, self.extremes, self.extreme_times, x, self.seen, horizon, self.seed)
 
     def _start(self) -> None:
         """Create the subclass's own state."""
@@ -291,12 +336,23 @@ class Partition(Settings, Stateful, ABC):
     def _adapt(self, sample: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray | None:
         """:meth:`adapt` on ``sample``, growing to at most ``limit`` cells. Replace arrays; do not write into them."""
 
-    def _update(self, sample: np.ndarray, times: np.ndarray, limit: int, guide: Guide | None) -> np.ndarray | None:
+    def _judge(self, sample: np.ndarray, times: np.ndarray) -> Readings:
+        if not len(sample):  # it was frozen from the start, or divides state numbers
+            unlimited = np.repeat(EVERYTHING, len(self.coordinates), axis=1)
+            return Readings(unlimited, unlimited, unlimited, [])
+        return Readings.of(sample, times, self.extremes, self.extreme_times, self.vouched, self.coordinates.whole)
+
+    def _update(
+        self, sample: np.ndarray, times: np.ndarray, limit: int, guide: Guide | None, in_order: bool = True
+    ) -> np.ndarray | None:
+        """:param in_order: ``sample`` is the partition's own, and not rows from the user, which may be sorted"""
         if self.frozen or self.seen == 0:
             return None
         with all_or_nothing(self):
-            self._observed = sample, times
+            self._observed = sample, times, in_order
             needed = sample if guide is None else guide.sample
+            if len(rare := self.rare_points):
+                needed = np.vstack([needed, np.repeat(rare, max(int(RARE_SHARE * len(needed) / len(rare)), 1), axis=0)])
             parents = self._adapt(needed, min(max(limit, self.n_cells), self.max_cells), guide)
             del self._observed
             self.n_adaptations += 1
@@ -309,15 +365,16 @@ class Partition(Settings, Stateful, ABC):
 
     def _rescale(self, sample: np.ndarray, guide: Guide | None) -> None:
         """Learn the taming from the observed points, then the standardisation and the stretch from ``sample``."""
-        observed, times = self._observed
-        taming, drifts = Taming.of(observed, self.coordinates.whole), drifting(observed, times)
-        if guide is not None and guide.ignored is not None:
-            drifts = drifts | guide.ignored
+        (observed, times, in_order), whole = self._observed, self.coordinates.whole
+        readings = self.readings() if in_order else self._judge(observed, times)
+        taming = Taming.of(observed.clip(*readings.real), whole)
+        drifts = drift.slow(observed, times * in_order) if guide is None or guide.ignored is None else guide.ignored
         if guide is not None and guide.sets_tails:
-            taming = taming.eased(Taming.of(sample, self.coordinates.whole))
-        self.known = np.where(drifts, [[-np.inf], [np.inf]], taming.support)
+            taming = taming.eased(Taming.of(sample.clip(*readings.real), whole))
+        taming = taming.reaching(readings.extent, np.isfinite(readings.uncompressed).any(axis=0))
+        self.known = np.where(drifts, EVERYTHING, taming.support)
         if self._tames:
-            self.taming = taming
+            self.taming, sample = taming, sample.clip(*readings.real)
         tamed = self.taming(sample)
         self.shift = tamed.mean(axis=0)
         extent = np.ptp(tamed, axis=0)
@@ -361,7 +418,7 @@ class Partition(Settings, Stateful, ABC):
             raise ValueError("The partition has seen no data: call fit() first.")
 
     def _fixed_sizes(self) -> dict[str, int]:
-        return {"coordinates": len(self.coordinates), "four": 4}
+        return {"coordinates": len(self.coordinates), "four": 4, "extremes": EXTREMES}
 
     def _restore(self) -> None:
         if not 1 <= self.n_cells <= self.max_cells:

@@ -11,6 +11,8 @@ import numpy as np
 from sb3_stateagg._utils.state import FORMAT_VERSION, State, check_version, replacing
 from sb3_stateagg.partitions.base import Partition
 from sb3_stateagg.partitions.coordinates import Coordinates
+from sb3_stateagg.partitions.notices import Notices
+from sb3_stateagg.partitions.readings import EVERYTHING, no_extremes
 from sb3_stateagg.partitions.registry import PARTITIONS
 from sb3_stateagg.partitions.scaling import Taming
 from sb3_stateagg.settings import build
@@ -47,8 +49,26 @@ def _find(label: str) -> type[Partition]:
     return found[-1]
 
 
-def migrate_partition(state: State) -> State:
-    """From format 1, which had no taming and stretched only single coordinates."""
+def migrate_partition(state: State, version: int) -> State:
+    """A partition's state in the present format."""
+    if version < 2:
+        state = _from_format_1(state)
+    if version < 3:  # it kept no extremes and no notices
+        size = len(state["shift"])
+        extremes, times = no_extremes(size)
+        state = state | {
+            "extremes": extremes,
+            "extreme_times": times,
+            "rare_points": np.zeros((0, size)),
+            "vouched": np.repeat(-EVERYTHING, size, axis=1),
+            "informative": np.zeros(size, bool),
+            "notices_text": Notices().encoded().copy(),
+        }
+    return state
+
+
+def _from_format_1(state: State) -> State:
+    """It had no taming and stretched only single coordinates."""
     state = dict(state)
     relevance, sample = state.pop("relevance"), state["sample"][: int(state["seen"])]
     if "metric" in state:
@@ -69,7 +89,7 @@ def unpack(arrays: State) -> Partition:
     space = header["coordinates"]
     coordinates = Coordinates(**space | {key: np.array(space[key]) for key in ("low", "high", "whole")})
     partition = build(_find(header["name"]), "its settings", header["settings"]).setup(coordinates)
-    partition.load_state_dict(migrate_partition(arrays) if header["format"] == 1 else arrays)
+    partition.load_state_dict(migrate_partition(arrays, header["format"]))
     return partition
 
 

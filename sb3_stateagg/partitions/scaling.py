@@ -12,7 +12,7 @@ import numpy as np
 
 from sb3_stateagg._utils.threads import one_thread
 
-TRIMMED = 0.005  # this share of a sample, at each end of a coordinate, may be wild
+TRIMMED = 0.005  # this share of a sample, at each end of a coordinate, has no say in its scale
 HEAVY_TAIL = 30.0  # a range of this many interquartile ranges
 LEAST_VARIANCE = 0.003  # whitening stops here, or it would blow rounding errors up
 METRIC_FLOOR = 0.05  # no direction vanishes, so that it can still prove to matter
@@ -27,7 +27,7 @@ class Guide(NamedTuple):
     slopes: tuple[np.ndarray, ...] = ()
     #: The share of the usual growing interval after which the values would like the next adaptation.
     haste: float = 1.0
-    #: Which coordinates should not count in distances.
+    #: Which coordinates are drift, and should not count in distances. By default the partition judges by its points alone.
     ignored: np.ndarray | None = None
     #: Judge long tails by ``sample``. A log of a good controller sits at its set point, and every transient looks like one.
     sets_tails: bool = False
@@ -50,12 +50,9 @@ class Taming:
 
     @classmethod
     def of(cls, sample: np.ndarray, whole: np.ndarray) -> "Taming":
-        """Fences one range beyond the bulk of ``sample``, and a knee for each real coordinate with a long tail."""
+        """Fences one range beyond the central values of ``sample``, and a knee for each real coordinate with a long tail."""
         ordered, n = np.sort(sample, axis=0), len(sample)
-        skip = min(max(int(TRIMMED * n), 2), (n - 1) // 20)
-        low, high = ordered[skip], ordered[n - 1 - skip]
-        rare = (low == high) | whole  # a flag that is seldom set is no wild reading
-        low, high = np.where(rare, ordered[0], low), np.where(rare, ordered[-1], high)
+        skip, (low, high) = _skipped(n), central(ordered, whole)
         middle, knee = ordered[n // 2], np.zeros(len(low))
         for j in np.flatnonzero(~whole & (high - low > HEAVY_TAIL * (ordered[3 * n // 4] - ordered[n // 4]))):
             # Repeated values, such as the zeros of an idle sensor, say nothing about the tail.
@@ -64,6 +61,15 @@ class Taming:
             if len(values) > 20 and high[j] - low[j] > HEAVY_TAIL * (third - first):
                 middle[j], knee[j] = median, 2 * min(third - median, median - first)
         return cls(np.array([2 * low - high, 2 * high - low, middle, knee]))
+
+    def reaching(self, extent: np.ndarray, rare: np.ndarray) -> "Taming":
+        """With fences beyond all values within ``extent``, and a knee in each coordinate that has ``rare`` ones."""
+        low, high, middle, knee = self.table
+        bend = rare & (knee == 0)
+        middle, knee = np.where(bend, (low + high) / 2, middle), np.where(bend, (high - low) / 6, knee)
+        least, most = np.minimum(extent[0], self.support[0]), np.maximum(extent[1], self.support[1])
+        wider = [least - (most - least) / 4, most + (most - least) / 4]
+        return Taming(np.array([*np.where((extent[0] < low) | (extent[1] > high), wider, [low, high]), middle, knee]))
 
     def eased(self, other: "Taming") -> "Taming":
         """With the knees of ``other`` where those bend less."""
@@ -101,19 +107,15 @@ class Taming:
         return x
 
 
-def drifting(sample: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """
-    Which coordinates only rise or only fall with time, as a counter does.
+def central(ordered: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """The lower and upper ends of the central 99% of each sorted column; of all of it, for a flag that is seldom set."""
+    skip = _skipped(len(ordered))
+    low, high = ordered[skip], ordered[-1 - skip]
+    return np.where((low == high) | whole, ordered[[0, -1]], [low, high])
 
-    Their past values never return, so nothing learned about them could be used.
-    """
-    found = np.zeros(sample.shape[1], bool)
-    if len(sample) >= 50 and np.ptp(times):
-        blocks = [np.sort(block, axis=0) for block in np.array_split(sample[np.argsort(times)], 10)]  # faster than quantile()
-        low, high = (np.array([block[round(share * (len(block) - 1))] for block in blocks]) for share in (0.1, 0.9))
-        for rising, level in ((low[1:] > high[:-1], low[1:] >= high[:-1]), (high[1:] < low[:-1], high[1:] <= low[:-1])):
-            found |= level.all(axis=0) & (rising.sum(axis=0) + (low < high).sum(axis=0) >= 8)
-    return found if (np.ptp(sample, axis=0)[~found] > 0).any() else np.zeros_like(found)
+
+def _skipped(n: int) -> int:
+    return min(max(int(TRIMMED * n), 2), (n - 1) // 20)
 
 
 def learn_stretch(z: np.ndarray, slopes: list[np.ndarray]) -> np.ndarray:

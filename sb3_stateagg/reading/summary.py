@@ -1,5 +1,7 @@
 """A model on one screen."""
 
+from textwrap import wrap
+
 import numpy as np
 
 from sb3_stateagg.reading.dependence import coordinates_of, directions, effects
@@ -31,6 +33,7 @@ def summary(view: View, algorithm: str) -> Text:
         parts += [_dependence(view, visited), _gaps(view, visited.x)]
     else:
         heading += ", not trained yet"
+    parts += filter(None, [_notices(view)])
     blocks = ["\n".join(f"{label:<{LABEL}}{text}" for label, text in part) for part in parts]
     return Text("\n\n".join([heading, *blocks]))
 
@@ -100,6 +103,14 @@ def _gaps(view: View, x: np.ndarray) -> Lines:
     moving = np.flatnonzero(np.ptp(x, axis=0))
     ranges = [f"{plain(space.names[j])} {brief(x[:, j].min())} to {brief(x[:, j].max())}" for j in moving]
     return _under("Lacks data", texts) + _two_lines("Has seen", ranges)
+
+
+def _notices(view: View) -> Lines:
+    """What was dropped, compressed or ignored in the data."""
+    partition = view.policy.partition
+    bent = [plain(name) for name, knee in zip(view.coordinates.names, partition.taming.table[3], strict=False) if knee]
+    texts = [line for text in partition.notices.lines for line in wrap(plain(text), ROOM, subsequent_indent="  ")]
+    return _two_lines("Compresses", bent) + _under("In the data", texts)
 
 
 def _thin_tails(names: list[str], x: np.ndarray, variance: np.ndarray) -> list[str]:

@@ -16,7 +16,6 @@ from sb3_stateagg.values.actions import NO_MASKS, ActionSet
 from sb3_stateagg.values.functions import Function, Table
 from sb3_stateagg.values.habit import Habit
 from sb3_stateagg.values.memory import Memory, Transitions
-from sb3_stateagg.values.rewards import mishaps
 
 CAPACITY = 20_000
 RELEASE = 10_000  # steps of the model's own, over which the anchor loosens
@@ -26,6 +25,8 @@ LIFE = 30_000
 FIRST_REVIEW = 2000  # steps of the model's own, after which a simulator is first fitted to them
 RECENT = 1000  # steps
 NEARLY = 0.03  # of the ordinary range of the rewards
+PENALISED = 0.2  # the greatest share of steps with a penalty
+APART = 3.0  # the least factor by which a penalty exceeds other losses
 MAX_REACH = 0.1  # a command may depart by the standard deviation of those that were tried, and at most by 5% of its range
 COMMON = 0.5  # a choice is allowed where it was made this often, relative to the most common one
 #: Of the pull, in typical differences between the values of actions. The values shift a command by its inverse.
@@ -159,6 +160,16 @@ class Anchor:
         return replace(
             anchor, due=int(state["due"]), proven=bool(state["proven"]), least_importance=float(state["least_importance"])
         )
+
+
+def mishaps(data: Transitions) -> np.ndarray:
+    """Which steps terminated, or got a penalty that stands apart from the other rewards and would dwarf their differences."""
+    rewards = np.sort(data.reward[~data.terminated])
+    if not len(rewards):
+        return data.terminated
+    losses = np.quantile(rewards, 0.998) - rewards[: int(PENALISED * len(rewards))]
+    jumps = np.flatnonzero((losses[:-1] > APART * losses[1:]) & (losses[1:] > 0))
+    return data.terminated | (data.reward < rewards[jumps.max(initial=-1) + 1])
 
 
 def settled(data: Transitions, window: int) -> bool:

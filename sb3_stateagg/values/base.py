@@ -15,6 +15,7 @@ from sb3_stateagg.values.functions import Function, Table
 from sb3_stateagg.values.memory import Transitions
 
 MAX_NUMBERS = 2**27  # in any one array that grows with cells and actions: 1 GiB
+MAX_GLITCHES = 256  # rewards that are kept on record
 
 E = TypeVar("E", bound="Estimator")
 
@@ -81,6 +82,10 @@ class Estimator(Settings, Stateful, ABC):
     def daring(self) -> float:
         """The share of the scheduled exploration rate that is safe for now."""
         return 1.0
+
+    def changed_rewards(self) -> dict[str, np.ndarray]:
+        """By what became of them, the rewards that were not learned as they came: a row each, of its age and its value."""
+        return {}
 
     def guide(self) -> Guide | None:
         """Where the values need cells, if the estimator can tell."""

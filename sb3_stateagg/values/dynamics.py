@@ -32,7 +32,7 @@ class Dynamics:
         self._unit = np.where(actions.choices, 1.0, 1 / np.maximum(actions.loads(action).std(axis=0), 1e-3))
         features, held = self.features(z, action, np.float64), np.arange(len(z)) // HELD_OUT_RUN % 4 == 0
         self._fit(features, outcomes, held)
-        # Fit again with less weight on collisions and glitches, so that they do not blur the usual outcomes.
+        # Fit again with less weight on collisions, so that they do not blur the usual outcomes.
         roots = 1 / np.maximum(np.abs((outcomes - features @ self.weights) / self.noise).max(axis=1, keepdims=True) / 2, 1)
         self._fit(features * roots, outcomes * roots, held)
         self.residuals = outcomes - features @ self.weights

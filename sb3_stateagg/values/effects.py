@@ -16,7 +16,7 @@ from sb3_stateagg.values.memory import Transitions
 
 POINTS_PER_CELL = 12
 TREND_POINTS = 4096
-USUAL = 4.0  # standard deviations, beyond which an outcome is a collision or a glitch and not an action's usual effect
+USUAL = 4.0  # standard deviations, beyond which an outcome is a collision or the like, and not an action's usual effect
 PENALTY = 0.01
 MAX_WIDTH = 128  # with more scores than this, imagining every action costs more than it teaches
 _COMMANDS = np.array([[-1.0, 0.5], [0.0, -0.5], [1.0, 0.5]])  # the loads of u = -1, 0 and 1

@@ -10,21 +10,25 @@ import numpy as np
 
 from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
+from sb3_stateagg.partitions import Guide
 from sb3_stateagg.partitions.base import SAMPLES_PER_CELL
+from sb3_stateagg.partitions.notices import CLIPPED, EVENED
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.anchor import Anchor
-from sb3_stateagg.values.base import Estimator
+from sb3_stateagg.values.base import MAX_GLITCHES, Estimator
+from sb3_stateagg.values.costs import Fines, evened, outsized
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.habit import Habit
 from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.memory import Memory, Transitions
-from sb3_stateagg.values.rewards import without_glitches
+from sb3_stateagg.values.screening import NO_REWARDS, Screened, drift_in, real_readings, real_rewards, screen
 from sb3_stateagg.values.targets import Backup, Targets
 
 MAX_REFITS_PER_MEMORY = 50  # bounds the cost of refits per transition, however large the memory
 SOFTNESS = 2.5  # in temperatures at which actions have a fifth of the variance of random ones
 FEW_CELLS = 64
 CLEAR_LOGIT = 20.0  # what a typical difference between values becomes in a clone
+FATES = CLIPPED, EVENED
 RECENT = 2000  # transitions on whose states the temperatures are set
 
 
@@ -37,6 +41,7 @@ class Batch(NamedTuple):
     #: Batches of one edition begin with the same rows and weights, so work on those can be kept.
     edition: tuple
     ordered: bool  #: later transitions come from better policies, which is not so in a log
+    fines: Fines | None = None  #: the rewards in ``data`` that stand for larger costs
 
 
 class Solver(Protocol):
@@ -71,11 +76,19 @@ class Fitted(Estimator):
     stale_trace: float = setting(0.0, 0.0, 1.0)
 
     online: ClassVar[bool] = False
-    learned: ClassVar[dict[str, str]] = {**Estimator.learned, "seen": "", "until_due": ""}
+    learned: ClassVar[dict[str, str]] = {
+        **Estimator.learned,
+        "seen": "",
+        "until_due": "",
+        "real_rewards": "two",
+        "changed": "changed three",
+    }
 
     def _start(self) -> None:
         self.seen = 0
         self.until_due = min(self.task.train_freq, 100)
+        self.real_rewards = NO_REWARDS  # the range that was found real before the memory was thinned
+        self.changed = np.zeros((0, 3))  # for each that was changed then: its time, its value, and its place in FATES
         self.anchor: Anchor | None = None
         self._habit: Habit | None = None
         self.remember(Memory(self.task.buffer_size))
@@ -88,9 +101,74 @@ class Fitted(Estimator):
 
     def update(self, block: Transitions, learning_rate: float) -> None:
         n = len(block.action)
+        if len(self.memory) + n > self.memory.capacity and self.memory:
+            remembered = self.memory.transitions
+            remembered.reward[:] = self._settled(remembered, self.seen - self.memory.ages())
         self.memory.add(block)
         self.seen += n
         self.until_due -= n
+
+    def screened(self) -> Screened:
+        """The remembered transitions, with their faults marked or mended."""
+        return screen(self.memory.transitions, self.partition, self.real_rewards)
+
+    def vetted(self, data: Transitions) -> Transitions:
+        """Judge a whole log, which the partition has just observed, so that no sample of it can lose what it shows."""
+        partition = self.partition
+        if not (partition.coordinates.states or partition.frozen):
+            low, high = real_readings(data)
+            partition.vouched = np.array([np.minimum(partition.vouched[0], low), np.maximum(partition.vouched[1], high)])
+            self._keep_rare(data)
+            slow, drifts = drift_in(data, partition, self.actions, logged=True)
+            partition.informative = partition.informative | (slow & ~drifts)
+        reward = self._settled(data, self.seen + np.arange(len(data.reward)))
+        return data._replace(reward=reward) if len(self.memory) + len(reward) > self.task.buffer_size else data
+
+    def _keep_rare(self, data: Transitions) -> None:
+        readings = self.partition.readings()
+        rows = readings.rare(data.obs)
+        points = np.unique(np.r_[self.partition.rare_points, self.actions.taken(data.obs[rows], data.action[rows])], axis=0)
+        self.partition.rare_points = points[readings.rare(points)]
+
+    def _settled(self, data: Transitions, times: np.ndarray) -> np.ndarray:
+        """Keep the verdict on these rewards. Returns them with rare costs shared out, which thinning cannot then lose."""
+        real = self._mended(data)
+        self.changed = self._changes(data, times)[-MAX_GLITCHES:]
+        low, high = self.real_rewards
+        self.real_rewards = np.array([real.reward.min(initial=low), real.reward.max(initial=high)])
+        # A glitch stays as it came, since later ones may yet bear it out.
+        return np.where(real.reward == data.reward, evened(real, self.actions.listed, False)[0], data.reward)
+
+    def changed_rewards(self) -> dict[str, np.ndarray]:
+        times, rewards, fates = (
+            self._changes(self.memory.transitions, self.seen - self.memory.ages()) if self.memory else self.changed
+        ).T
+        return {fate: np.c_[self.seen - times, rewards][fates == k] for k, fate in enumerate(FATES)}
+
+    def _mended(self, data: Transitions) -> Transitions:
+        """``data`` without the glitches in its rewards."""
+        return data._replace(reward=real_rewards(data, self.partition, self.real_rewards))
+
+    def _changes(self, data: Transitions, times: np.ndarray) -> np.ndarray:
+        """``changed``, with the rewards of ``data`` that a refit changes."""
+        real = self._mended(data)
+        costs = outsized(real.reward) & (evened(real, self.actions.listed, self.smooths)[0] > real.reward)
+        glitches = real.reward != data.reward
+        rows = np.flatnonzero(glitches | costs)
+        judged_again = np.isin(self.changed[:, 0], times) & (self.changed[:, 2] == FATES.index(CLIPPED))
+        return np.unique(np.r_[self.changed[~judged_again], np.c_[times[rows], data.reward[rows], ~glitches[rows]]], axis=0)
+
+    def guide(self) -> Guide | None:
+        guide, partition = self._need(), self.partition
+        if partition.coordinates.states or partition.frozen or not (self.memory and partition.seen):
+            return guide
+        self._keep_rare(self.memory.transitions)
+        drifts = drift_in(self.memory.transitions, partition, self.actions, logged=False)[1]
+        return (guide or Guide(partition.sample[: partition.seen]))._replace(ignored=drifts)
+
+    def _need(self) -> Guide | None:
+        """Where the values need cells, if not simply where the points are."""
+        return None
 
     def repartition(self, parents: np.ndarray) -> None:
         self.function = self._refitted(self.function.remap(self.partition, parents))
@@ -130,7 +208,8 @@ class Fitted(Estimator):
     @contextmanager
     def remembering(self, most: int, room: int = 0) -> Iterator[None]:
         """Inside the block, the memory holds only about ``most`` of its rows, with ``room`` for more that are then dropped."""
-        whole, few = self.memory, self.memory.transitions.thinned(most)
+        whole, real = self.memory, self._mended(self.memory.transitions)
+        few = real._replace(reward=evened(real, self.actions.listed, False)[0]).thinned(most)
         try:
             self.memory = Memory.of(len(few.reward) + room, few)
             yield
@@ -158,7 +237,8 @@ class Fitted(Estimator):
             if self.anchor is None or function.pull is None:  # the pull must go, or new cells have lost it
                 function = self._tempered(function, batch.data)
         pull = None if function.pull is None else solver.pull(function)
-        targets = Targets(batch.data, successor, self.task, function, pull, self.trace, self._stale_trace(), self.smooths)
+        traces = self.trace, self._stale_trace()
+        targets = Targets(batch.data, successor, self.task, function, pull, *traces, self.smooths, batch.fines)
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())
             solver.fit(backup)
@@ -183,14 +263,17 @@ class Fitted(Estimator):
 
     def _batch(self) -> tuple[Batch, np.ndarray]:
         """The inherited evidence, then the memory; and where each row's next state is."""
-        data = self.memory.transitions
-        data, weights = data._replace(reward=without_glitches(data, self.partition)), np.ones(len(self.memory))
+        data = self._mended(self.memory.transitions)
+        reward, fines = evened(data, self.actions.listed, self.smooths)
+        data, weights = data._replace(reward=reward), np.ones(len(self.memory))
         share = self.inheritance.share(self.seen) if self.inheritance else 0.0
         if self.inheritance and share:
             data, weights = self.inheritance.rows.before(data), np.r_[share * self.inheritance.weights, weights]
+            fines = fines and fines._replace(rows=fines.rows + len(self.inheritance.weights))
         successor, loose = data.successors()
         ordered = self.anchor is None or self.anchor.slack(self.seen) > 0
-        return Batch(data, weights, data.next_obs[loose], (self.memory, self.memory.n_thinnings, share), ordered), successor
+        edition = self.memory, self.memory.n_thinnings, share
+        return Batch(data, weights, data.next_obs[loose], edition, ordered, fines), successor
 
     @property
     def max_remembered(self) -> int:

@@ -72,7 +72,7 @@ class FittedGP(Fitted):
         self._judged: tuple[np.ndarray, Backup] | None = None  # the points of the last refit, and its targets
         self._needed: np.ndarray | None = None  # the sample that the cells were last placed on
 
-    def guide(self) -> Guide | None:
+    def _need(self) -> Guide | None:
         if self._judged is None and self.n_updates:
             self.refit()  # as after loading
         if self._judged is None or not self.memory:
@@ -105,7 +105,7 @@ class FittedGP(Fitted):
         if anchor and slack:  # the model's own experience is still young
             haste *= min(1.1 - anchor.since / self.seen, 1)
         demonstrated = habit is not None or self.task.demonstrated
-        return Guide(sample, slopes, haste, guidance.wandering(data, points.shape[1]), demonstrated)
+        return Guide(sample, slopes, haste, sets_tails=demonstrated)
 
     def repartition(self, parents: np.ndarray) -> None:
         if self.tabular:

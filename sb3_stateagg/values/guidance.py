@@ -3,7 +3,6 @@
 import numpy as np
 
 from sb3_stateagg.values.functions import Expansion
-from sb3_stateagg.values.memory import Transitions
 from sb3_stateagg.values.targets import Backup
 
 BY_NEED = 0.8  # the share of the sample that is drawn by need; the rest is drawn evenly, half of it from recent steps
@@ -22,7 +21,7 @@ def draw_by_need(
     :param chance: the share of their variance that no fit could explain
     """
     returns, errors = backup.returns, np.abs(backup.error - np.median(backup.error))
-    errors = np.minimum(errors, np.quantile(errors, 0.998))  # a glitch must not draw the cells
+    errors = np.minimum(errors, np.quantile(errors, 0.998))  # a few errors must not draw all the cells
     errors = np.square(errors / (errors.max() or 1.0)) + 1e-12
     good = np.exp(np.minimum((returns - returns.mean()) / (returns.std() or 1.0), 3))
     need = (1 - BY_RETURN) * errors / errors.sum() + BY_RETURN * good / good.sum()
@@ -46,27 +45,6 @@ def few_distinct(points: np.ndarray, most: int) -> np.ndarray | None:
         if len(distinct) > most:
             return None
     return distinct.view(np.float64).reshape(len(distinct), -1)
-
-
-def wandering(data: Transitions, size: int) -> np.ndarray:
-    """
-    Which of ``size`` coordinates follow a slow random walk that ignores the ends of episodes, as a sensor's drift does.
-
-    Such a coordinate tells only when a state was seen. A regular one, like the time of day, is not among them.
-    """
-    found, envs = np.zeros(size, bool), data.follow.max()
-    rows = np.arange(max(len(data.follow) - envs, 0))
-    ends, steps = rows[data.follow[rows] == 0], rows[data.follow[rows] > 0][:: len(rows) // 4096 + 1]
-    if len(ends) < 8 or len(steps) < 100:
-        return found
-    change = data.next_obs[steps] - data.obs[steps]
-    bend = np.median(np.abs(data.next_obs[steps + envs] - data.obs[steps + envs] - change), axis=0)
-    step, jump = np.abs(change).mean(axis=0), np.abs(data.obs[ends + envs] - data.obs[ends]).mean(axis=0)
-    sample = data.obs[steps[: len(steps) // 16 * 16]].reshape(16, -1, data.obs.shape[1])
-    slow, carries_on = sample.var(axis=1).mean(axis=0) < 0.4 * sample.var(axis=(0, 1)), jump < 3 * step
-    if not carries_on[step > 0].all():  # or else the ends of episodes reset nothing
-        found[: len(slow)] = slow & carries_on & (bend > 0.3 * step)
-    return found
 
 
 def haste(seen: int) -> float:

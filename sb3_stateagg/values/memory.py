@@ -168,6 +168,10 @@ class Memory:
             memory._serial, memory.n_added = state["serial"], int(state["serial"][-1]) + 1
         return memory
 
+    def ages(self) -> np.ndarray:
+        """For each row, how many were added from it on: 1 for the latest."""
+        return self.n_added - self._serials()
+
     def _serials(self) -> np.ndarray:
         return np.r_[self._serial, np.arange(self.n_added - self.size + len(self._serial), self.n_added)]
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import inlined, kernel
 from sb3_stateagg._utils.state import State
+from sb3_stateagg.partitions.glitches import REWARD_GAP, Circumstances, supported
+from sb3_stateagg.partitions.notices import CLIPPED
 from sb3_stateagg.settings import setting
-from sb3_stateagg.values.base import Estimator
+from sb3_stateagg.values.base import MAX_GLITCHES, Estimator
 from sb3_stateagg.values.basis import CHUNK, Basis
 from sb3_stateagg.values.functions import Expansion, Table, shaped
 from sb3_stateagg.values.memory import Transitions
-from sb3_stateagg.values.rewards import FAR, RECURRENCES
 
 LOSS_WINDOW = 1000
 SETTLED = 100  # steps after which the rewards so far say what an ordinary one is
@@ -37,20 +38,21 @@ def _next_value(q: np.ndarray, row: int, masks: np.ndarray, i: int, next_action:
     return best
 
 
-@inlined
-def _guarded(reward: float, terminated: bool, cell: int, settled: bool, ordinary: np.ndarray) -> float:
+@kernel()
+def _next_suspect(reward: np.ndarray, terminated: np.ndarray, start: int, settled: int, ordinary: np.ndarray) -> int:
     """
-    A reward far beyond all earlier ones counts only when another comes in the same cell, or many anywhere.
+    The first row from ``start`` on whose reward is far from all earlier ones, or -1. The others widen ``ordinary``.
 
-    :param ordinary: the least and the greatest reward that counted, the cell of the last that did not, and their number
+    :param settled: the first row that can be judged
     """
-    low, high = ordinary[0], ordinary[1]
-    far = settled and high > low and not low - FAR * (high - low) <= reward <= high + FAR * (high - low)
-    if far and not terminated and cell != ordinary[2] and ordinary[3] < RECURRENCES:
-        ordinary[2], ordinary[3] = cell, ordinary[3] + 1
-        return min(max(reward, low), high)
-    ordinary[0], ordinary[1] = min(low, reward, 0.0 if terminated else low), max(high, reward, 0.0 if terminated else high)
-    return reward
+    for i in range(start, len(reward)):
+        low, high = ordinary[0], ordinary[1]
+        reach = REWARD_GAP * (high - low)
+        if i >= settled and reach > 0 and not terminated[i] and not low - reach <= reward[i] <= high + reach:
+            return i
+        ordinary[0] = min(low, reward[i], 0.0 if terminated[i] else low)
+        ordinary[1] = max(high, reward[i], 0.0 if terminated[i] else high)
+    return -1
 
 
 @kernel()
@@ -69,8 +71,6 @@ def td_steps(
     offset: float,
     rate: float,
     decay: float,
-    steps: int,
-    ordinary: np.ndarray,
     q: np.ndarray,
     smoother: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None,
 ) -> float:
@@ -79,7 +79,6 @@ def td_steps(
 
     The step size is ``rate / visits**decay``, divided by ``probability`` unless that is empty, and at most 1.
 
-    :param steps: how many there were before
     :param q: scratch, of shape (1, actions)
     :param smoother: kernel features of the next states, and of the present ones unless the cell's own value is to be
         subtracted; the inverse in eq. 11; and that inverse times ``values``, transposed, which is kept up to date
@@ -91,8 +90,6 @@ def td_steps(
     for i in range(len(cells)):
         cell, column = cells[i], columns[i]
         target, present = reward[i], values[cell, column]
-        if terminated[i] or not ordinary[0] <= target <= ordinary[1]:
-            target = _guarded(target, terminated[i], cell, steps + i >= SETTLED, ordinary)
         if not terminated[i]:
             if smoother is not None:
                 features, _, _, weights = smoother
@@ -148,13 +145,17 @@ class TDTable(Estimator):
     initial_value: float | None = setting(None)
 
     name: ClassVar[str] = "td_table"
-    learned: ClassVar[dict[str, str]] = {**Estimator.learned, "ordinary": "four"}
+    learned: ClassVar[dict[str, str]] = {**Estimator.learned, "ordinary": "two", "suspects": "suspects facts"}
 
     def _start(self) -> None:
-        self.ordinary = np.array([np.inf, -np.inf, -1.0, 0.0])
+        self.ordinary = np.array([np.inf, -np.inf])  # the least and the greatest reward that counted
+        self.suspects = np.zeros((0, 0))  # for each that did not: its time, its value, the action and the observation
         self._scratch = np.empty((1, self.actions.width))
 
     def update(self, block: Transitions, learning_rate: float) -> None:
+        row = -1
+        while (row := _next_suspect(block.reward, block.terminated, row + 1, SETTLED - self.n_updates, self.ordinary)) >= 0:
+            block = self._judged(block, row)
         if not self.n_updates:
             forever = block.reward[0] * self.task.horizon
             self.function = replace(self.function, offset=forever if self.initial_value is None else self.initial_value)
@@ -162,6 +163,24 @@ class TDTable(Estimator):
             self._learn(block.rows(slice(first)), learning_rate)
             self.function, block = replace(self.function, offset=0.0), block.rows(slice(first, None))
         self._learn(block, learning_rate)
+
+    def _judged(self, block: Transitions, row: int) -> Transitions:
+        """``block``, with the far reward in ``row`` clipped unless earlier ones bear it out."""
+        (low, high), partition, reward = self.ordinary, self.partition, block.reward.copy()
+        new = np.r_[self.n_updates + row, reward[row], block.action[row], block.obs[row]]
+        suspects = np.vstack([self.suspects.reshape(-1, len(new)), new])
+        places = partition.sample[: partition.seen] if len(partition.sample) else partition.centres
+        usual = Circumstances(np.arange(0, new[0], new[0] / 2048), np.arange(self.actions.width), (places[:, : len(new) - 3],))
+        far = suspects[(suspects[:, 1] < low) | (suspects[:, 1] > high)]
+        if supported(len(far) - 1, far[:, 1] - (low + high) / 2, Circumstances(far[:, 0], far[:, 2], (far[:, 3:],)), usual):
+            self.ordinary = np.array([min(low, reward[row]), max(high, reward[row])])
+            return block
+        self.suspects, reward[row] = suspects[-MAX_GLITCHES:], reward[row].clip(low, high)
+        return block._replace(reward=reward)
+
+    def changed_rewards(self) -> dict[str, np.ndarray]:
+        times, rewards = self.suspects[:, :2].reshape(-1, 2).T
+        return {CLIPPED: np.c_[self.n_updates - times, rewards]}
 
     def _learn(self, block: Transitions, rate: float) -> None:
         assert isinstance(self.function, Table)
@@ -186,16 +205,11 @@ class TDTable(Estimator):
             self.function.offset,
             rate,
             self.step_decay,
-            self.n_updates,
-            self.ordinary,
             self._scratch,
             smoother,
         )
         self.n_updates += n
         self.loss += (loss - n * self.loss) / max(min(self.n_updates, LOSS_WINDOW), n, 1)
-
-    def _fixed_sizes(self) -> dict[str, int]:
-        return {"four": 4}
 
 
 @dataclass(eq=False, kw_only=True)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from sb3_stateagg.partitions.scaling import Taming
+from sb3_stateagg.values.anchor import mishaps
+from sb3_stateagg.values.costs import evened
 from sb3_stateagg.values.coverage import rarity
 from sb3_stateagg.values.dynamics import Dynamics
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.memory import Transitions
-from sb3_stateagg.values.rewards import mishaps, without_glitches
+from sb3_stateagg.values.screening import screen
 from sb3_stateagg.values.support import FAMILIAR, Support
 
 MIN_ROWS, MAX_ROWS = 500, 16_384
@@ -46,12 +47,11 @@ class Simulator:
     """
 
     def __init__(self, data: Transitions, function: Function, horizon: float) -> None:
-        starts = data.obs[~np.isin(np.arange(len(data.obs)), data.successors()[0])]  # before thinning, which cuts episodes
-        data = data.thinned(MAX_ROWS)
-        data = data._replace(reward=without_glitches(data, function.partition))
-        low, high = Taming.of(data.obs, function.partition.coordinates.whole).table[:2]
-        wild = ((np.minimum(data.obs, data.next_obs) < low) | (np.maximum(data.obs, data.next_obs) > high)).any(axis=1)
-        self.data = data = data.rows(~wild) if wild.mean() < 0.02 else data
+        data, wild, rare, _ = screen(data, function.partition)
+        odd = wild | (rare & (rare.mean() < 0.02))  # its regression takes readings as they come, uncompressed
+        first = ~np.isin(np.arange(len(data.obs)), data.successors()[0])  # before thinning, which cuts episodes
+        self.starts = data.obs[first & ~odd if (first & ~odd).any() else ~odd]
+        self.data = data = data._replace(reward=evened(data, function.actions.listed, True)[0]).rows(~odd).thinned(MAX_ROWS)
         self.actions, self.horizon, x, going = function.actions, horizon, data.obs, ~data.terminated
 
         #: The share of the usual work that is spent in it. Steps cost more where there are many coordinates.
@@ -59,8 +59,6 @@ class Simulator:
         rare, bad = rarity(x), mishaps(data)
         self.spread = np.random.default_rng(0).choice(len(x), 4096, p=rare / rare.sum())  # rows that cover the states evenly
         self.support = Support.of(function, x[self.spread])
-        tame = ((starts >= low) & (starts <= high)).all(axis=1)
-        self.starts = starts[tame] if tame.any() else starts
         self._mean, deviation = x[self.spread].mean(axis=0), x[self.spread].std(axis=0)
         self._unit = np.divide(1.0, deviation, out=np.zeros_like(deviation), where=deviation > 1e-11 * np.abs(self._mean))
         z = self._standardised(x)

@@ -6,7 +6,7 @@ are laid out along decorrelated axes, so they catch a sensor that disagrees with
 catch a state between two regions of operation. State numbers have no geometry: they are familiar if their cell was visited.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,6 +15,7 @@ from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.divergences import ITAKURA_SAITO, KL
+from sb3_stateagg.partitions.readings import Readings
 from sb3_stateagg.partitions.scaling import Taming
 from sb3_stateagg.values.base import Estimator
 from sb3_stateagg.values.functions import Function
@@ -27,6 +28,8 @@ MAX_BOXES = 16
 POINTS_PER_BOX = 100
 MARGIN = 0.5  # around each box, in standard deviations
 GROWTH = 0.1  # and this share of its own width
+EDGE = 0.04  # the share of a coordinate's distinct values, at each end, whose width is allowed beyond them
+LEAST_MARGIN = 0.02  # of its range
 MIN_GAIN = 0.1  # the share of its volume that a cut must shed, or else the box is halved
 MIN_VARIANCE = 1e-3  # of a standardised coordinate, given the others
 _LEAST = {KL: 0.0, ITAKURA_SAITO: float(np.finfo(np.float32).tiny)}
@@ -96,8 +99,25 @@ def support_of(estimator: Estimator) -> Support:
     function, partition = estimator.function, estimator.partition
     version = partition.seen, estimator.n_updates
     if function not in _latest or _latest[function][0] != version:
-        _latest[function] = version, Support.of(function, partition.sample[: partition.seen])
+        support = Support.of(function, np.vstack([partition.sample[: partition.seen], partition.rare_points]))
+        _latest[function] = version, replace(support, limits=_to_the_edges(support.limits, partition.readings()))
     return _latest[function][1]
+
+
+def _to_the_edges(limits: np.ndarray, readings: Readings) -> np.ndarray:
+    """
+    ``limits``, drawn in to where the real values end, plus the width of their outermost few.
+
+    Where values thin out, the next one may well lie further. Where they stop short, as set points do, nothing is known beyond.
+    """
+    limits = limits.copy()
+    for j, (_, values) in enumerate(readings.records[: limits.shape[1]]):
+        ends = readings.extent[:, j]
+        if np.isfinite(limits[:, j]).all() and ends[0] < ends[1]:
+            inner = np.quantile(np.unique(values.clip(*ends)), [EDGE, 1 - EDGE])
+            low, high = ends + np.maximum(np.abs(ends - inner), LEAST_MARGIN * np.ptp(ends)) * [-1, 1]
+            limits[:, j] = max(limits[0, j], low), min(limits[1, j], high)
+    return limits
 
 
 def _within(x: np.ndarray, limits: np.ndarray) -> np.ndarray:

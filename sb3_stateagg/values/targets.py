@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
+from sb3_stateagg.values.actions import NO_MASKS
 from sb3_stateagg.values.base import Task
+from sb3_stateagg.values.costs import Fines
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.memory import NO_ACTION, Transitions
 
@@ -67,6 +69,7 @@ class Targets:
     :param trace: lambda, where the next action is one that the values prefer
     :param stale_trace: lambda where it was preferred only when it was taken. Exploratory actions cut the trace.
     :param smoothed: the values are smoothed across cells, and so are not exact
+    :param fines: the rewards that stand for larger costs
     """
 
     def __init__(
@@ -79,7 +82,9 @@ class Targets:
         trace: float,
         stale_trace: float,
         smoothed: bool = False,
+        fines: Fines | None = None,
     ) -> None:
+        self.fines = fines
         self.data, self.successor, self.task, self.softness = data, successor, task, acting.softness
         self.temperature, self.trace = acting.temperature(task.randomness * (smoothed or task.on_policy)), trace
         self.pull, self.linked = pull, (successor >= 0) & (successor < len(successor))
@@ -90,6 +95,7 @@ class Targets:
         self.followed = np.flatnonzero(task.fixed * (data.next_action.reshape(len(successor), -1)[:, 0] != NO_ACTION))
         # A value is a weighted mean of last rewards and of other rewards repeated for ever.
         ends = np.where(data.terminated, data.reward, data.reward / max(1 - task.gamma, 1e-12))
+        ends = ends if fines is None else np.append(ends, fines.reward.min() * task.horizon)
         ends = np.append(ends, 0.0) if task.gamma > 0.999 else ends  # values then start far short of "for ever"
         self.low, self.high = float(ends.min()), float(ends.max())
 
@@ -121,5 +127,21 @@ class Targets:
         if len(i := self.followed):  # the values of a fixed policy
             next_value[i] = baseline[i] = next_base[i] + task.actions.part(scores[rows[i]], data.next_action[i])
             trace[i] = self.trace
-        lambda_returns(data.reward, self.successor, next_value, baseline, trace, task.gamma, self.low, self.high, returns)
+        reward = data.reward if self.fines is None else self._deterring(self.fines, base, scores, next_value)
+        lambda_returns(reward, self.successor, next_value, baseline, trace, task.gamma, self.low, self.high, returns)
         return Backup(returns, returns - taken)
+
+    def _deterring(self, fines: Fines, base: np.ndarray, scores: np.ndarray, next_value: np.ndarray) -> np.ndarray:
+        """
+        The rewards, with each fine large enough to leave its action a margin behind the best one.
+
+        Where no action avoids a fine, the best one sinks with it from sweep to sweep, until it counts in full.
+        """
+        rows, reward = fines.rows, self.data.reward.copy()
+        best = base[rows] + self.task.actions.part(
+            scores[rows], self.task.actions.greedy(scores[rows], NO_MASKS, self.softness)
+        )
+        even = best - self.task.gamma * next_value[rows] * (self.successor[rows] >= 0)  # the reward at which it would tie
+        deterring = fines.least + (np.minimum(even - fines.least, 0) - fines.margin) / fines.chance
+        reward[rows] = np.maximum(fines.reward, deterring)
+        return reward
