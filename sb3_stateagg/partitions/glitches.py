@@ -39,10 +39,10 @@ class Circumstances(NamedTuple):
         return Circumstances(times, actions, tuple(place[index] for place in self.places))
 
 
-def bulk(values: np.ndarray, gap: float = GAP) -> tuple[float, float]:
-    """The least and the greatest value that a chain joins to the middle ones."""
+def bulk(values: np.ndarray, known: Sequence[float] = ()) -> tuple[float, float]:
+    """The least and the greatest value that a chain joins to the middle ones. ``known`` ones belong to the scale."""
     distinct, counts = np.unique(values, return_counts=True)
-    return _chain(distinct, *_core(distinct, counts), gap, ())
+    return _chain(distinct, *_core(distinct, counts), GAP, known)
 
 
 def signal_range(values: np.ndarray, around: Circumstances, known: Sequence[float] = ()) -> tuple[float, float]:

@@ -40,14 +40,14 @@ def screen(data: Transitions, partition: Partition, known: np.ndarray = NO_REWAR
 def real_rewards(data: Transitions, partition: Partition, known: np.ndarray = NO_REWARDS) -> np.ndarray:
     """The rewards of :func:`screen`. Last rewards are judged among last rewards, since reaching a goal is rare by nature."""
     reward, ended = data.reward, data.terminated
-    if bulk(reward) == (reward.min(), reward.max()):
+    after_the_end = [0.0] * bool(ended.any())  # a termination is followed by rewards of 0, so 0 then belongs to the scale
+    if bulk(reward, after_the_end) == (reward.min(), reward.max()):
         return reward
     # A reward that was computed from a wild reading is as wild, however often that happens.
     sound = ~_wild(data, partition.readings())
     around = Circumstances(np.arange(len(reward)), data.action, (data.obs, data.next_obs))
     groups = [rows for rows in (~ended, ended) if (rows & sound).any()]
-    # A termination is followed by rewards of 0, so 0 then belongs to the scale.
-    scale = [*(np.median(reward[rows & sound]) for rows in groups), *[0.0] * bool(ended.any()), *known[np.isfinite(known)]]
+    scale = [*(np.median(reward[rows & sound]) for rows in groups), *after_the_end, *known[np.isfinite(known)]]
     cleaned = reward.copy()
     for rows in groups:
         judged = np.flatnonzero(rows & sound)
@@ -56,7 +56,7 @@ def real_rewards(data: Transitions, partition: Partition, known: np.ndarray = NO
         low, high = reward_range(reward[judged], around.rows(judged), scale)
         glitch = rows & ((reward < min(low, known[0])) | (reward > max(high, known[1])))
         if glitch.any():
-            cleaned[glitch] = reward[glitch].clip(*bulk(reward[judged].clip(low, high)))
+            cleaned[glitch] = reward[glitch].clip(*bulk(reward[judged].clip(low, high), after_the_end))
         scale += [low, high]
     return cleaned
 
