@@ -3,7 +3,10 @@ import runpy
 from pathlib import Path
 
 import hypothesis
+import pytest
 import torch
+
+pytest.register_assert_rewrite("tests.tasks")
 
 os.environ.update(MPLBACKEND="Agg", SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
 torch.set_num_threads(1)

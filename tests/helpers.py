@@ -15,6 +15,8 @@ from sb3_stateagg.values import ESTIMATORS
 
 ROOT = Path(__file__).parent.parent
 GREEDY = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0}
+#: On CartPole, random actions score 22 and a broken learner seldom more. A sound one scores 500, with rare dips to half that.
+BALANCED = 150
 
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)

@@ -1,10 +1,12 @@
 """Small tasks of the kinds that users bring."""
 
+from functools import cache
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from tests.helpers import Contextual
+from tests.helpers import Contextual, score
 
 MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
 
@@ -15,6 +17,27 @@ def quadrants(offset):
         None, spaces.Discrete(4), lambda obs, a: offset + float(a == 2 * (obs[0] > 0) + (obs[1] > 0)), length=10**9
     )
     return gym.wrappers.TimeLimit(env, 200)
+
+
+def swing_up(obs):
+    """A nearly optimal controller for Pendulum: it pumps energy, and then balances."""
+    cos, sin, spin = obs
+    pump = 0.5 * (abs(spin) < 0.05) - (spin**2 / 2 + 15 * (cos - 1)) * spin / 2
+    return np.float32([np.clip(-10 * np.arctan2(sin, cos) - 2 * spin if cos > 0.8 else pump, -2, 2)])
+
+
+@cache
+def _swing_up_score():
+    return score(swing_up, "Pendulum-v1", 20)
+
+
+def assert_swings_up(model, env="Pendulum-v1"):
+    """
+    Compare with ``swing_up`` from the same starts, which alone move a mean return by tens.
+
+    A sound learner falls short by under 50, and random actions by 1000. One episode that never gets up costs about 60.
+    """
+    assert _swing_up_score() - score(model, env, 20) < 150
 
 
 class Chase(gym.Env):

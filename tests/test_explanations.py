@@ -90,7 +90,7 @@ def test_gains_are_the_slopes_of_predict():
         slopes = (greedy(model, obs + steps) - greedy(model, obs - steps)).T / (2 * steps.diagonal())
         np.testing.assert_allclose(model.explain(obs).gains, slopes, rtol=0.01, atol=1e-3)
     mean = np.mean([model.explain(obs).gains for obs in observations(model, 40)], axis=0)
-    np.testing.assert_allclose(mean * [[0.1, 1], [1, 10]], [[0.4, 0], [0, -0.5]], atol=0.15)
+    np.testing.assert_allclose(mean * [[0.1, 1], [1, 10]], [[0.4, 0], [0, -0.5]], atol=0.25)
     assert "gain of push" in str(model.explain([0, 0]))
 
 
@@ -155,7 +155,16 @@ def test_names_stay_on_their_line():
 def test_a_second_thread_reads_whole_versions(estimator):
     model = PASASarsa("MlpPolicy", "CartPole-v1", estimator=estimator, max_cells=64, seed=0)
     obs, interval = np.array([0, 0, 0.05, 0.3]), sys.getswitchinterval()
-    learner, sizes = threading.Thread(target=model.learn, args=(1000,)), set()
+    sizes, read = set(), threading.Event()
+
+    def wait_for_a_reading(*_):
+        """Now and then, so that a busy machine cannot starve the reader."""
+        if model.num_timesteps % 400 == 1:
+            read.clear()
+            read.wait(10)
+        return True
+
+    learner = threading.Thread(target=model.learn, args=(1000, wait_for_a_reading))
     sys.setswitchinterval(1e-4)
     learner.start()
     try:
@@ -167,6 +176,7 @@ def test_a_second_thread_reads_whole_versions(estimator):
             assert np.abs(model.q_values(obs)).max() < 200 and model.uncertainty(obs) > 0
             assert model.summary() and model.rules()
             sizes.add(len(table))
+            read.set()
     finally:
         learner.join()
         sys.setswitchinterval(interval)

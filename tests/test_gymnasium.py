@@ -47,7 +47,7 @@ def test_finite_envs_render_their_state(name, capsys):
     assert int(ansi.render().split()[1]) == state
     assert human.render() is None
     frame = picture.render()
-    assert picture.reset(seed=1)[0] != state
+    assert any(picture.reset(seed=seed)[0] != state for seed in range(1, 9))
     assert not np.array_equal(picture.render(), frame)
     with pytest.raises(ValueError, match="render_mode must be one of"):
         gym.make(name, render_mode="video")

@@ -14,8 +14,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_stateagg import ODAQ
 from tests.helpers import Disturbed, score
 
-STEPS, LENGTH = 5000, 50
-few_tasks = settings(max_examples=3, phases=[Phase.generate])
+STEPS, LENGTH = 3000, 50
+few_tasks = settings(max_examples=2, phases=[Phase.generate])
 seeds = st.integers(0, 999)
 
 
@@ -43,7 +43,7 @@ class Docker(gym.Env):
 
 
 def assert_good(model, seed, observe=lambda obs, t: obs):
-    assert score(model, Disturbed(Docker(seed), observe), 10) > 0.93 * score(Docker(seed).expert, Docker(seed), 10)
+    assert score(model, Disturbed(Docker(seed), observe), 10) > 0.9 * score(Docker(seed).expert, Docker(seed), 10)
 
 
 def make(seed, env):

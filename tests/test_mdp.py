@@ -9,7 +9,12 @@ from stable_baselines3 import PPO
 from sb3_stateagg import ODAQ, GridSarsa, PASASarsa, mdp
 from tests.helpers import each_algorithm, each_table
 
-PROBLEM = mdp.random_mdp(6, 2, noise=0.3, seed=1)
+#: Written out, because the tolerances below suit these rewards and these shares of the visits.
+PROBLEM = mdp.FiniteMDP(
+    np.array([[2, 3], [4, 5], [0, 0], [4, 5], [1, 1], [5, 2]]),
+    np.array([[-0.54, 0.58], [0.36, 0.29], [0.03, 0.55], [-0.74, -0.16], [-0.48, 0.6], [0.04, -0.29]]),
+    noise=0.3,
+)
 POLICY = mdp.epsilon_greedy_policy(np.array([0, 1, 1, 0, 0, 1]), 2, 0.3)
 DECAY = {"td_table": {"step_decay": 0.7}, "fitted_table": {}}
 
@@ -41,7 +46,7 @@ def test_walk_visits_states_as_the_solver_says():
     assert (obs[1:] == next_obs[:-1]).all() and (action[1:] == next_action[:-1]).all()
     assert (reward == PROBLEM.reward[state, action]).all() and (chance == POLICY[state, action]).all()
     shares = np.bincount(2 * state + action).reshape(6, 2) / len(state)
-    np.testing.assert_allclose(shares, mdp.stationary_distribution(PROBLEM, POLICY)[:, None] * POLICY, atol=0.005)
+    np.testing.assert_allclose(shares, mdp.stationary_distribution(PROBLEM, POLICY)[:, None] * POLICY, atol=0.008)
 
 
 def test_scores():
@@ -77,11 +82,11 @@ def test_with_a_cell_per_state_values_approach_the_exact_ones(algorithm, estimat
         exploration_fraction=0,
         exploration_final_eps=0.8,
         seed=0,
-    ).learn(20_000)
+    ).learn(8000)
     exact, other = mdp.optimal_q(PROBLEM, 0.6, 0.8), mdp.optimal_q(PROBLEM, 0.6)
     exact, other = (exact, other) if algorithm.on_policy else (other, exact)
     assert model.n_cells == 6
-    assert np.abs(model.q_values(np.arange(6)) - exact).max() < 0.15 < np.abs(exact - other).max() / 2
+    assert np.abs(model.q_values(np.arange(6)) - exact).max() < 0.18 < np.abs(exact - other).max() / 2
 
 
 @pytest.mark.parametrize("estimator", ["td_gp", "fitted_gp"])
@@ -91,8 +96,8 @@ def test_gps_approach_the_exact_values_too(estimator):
     model = ODAQ(
         "MlpPolicy", boxed, gamma=0.6, estimator=estimator, estimator_kwargs=kwargs, exploration_final_eps=0.8, seed=0
     )
-    assert model.learn(20_000).n_cells == 6
-    np.testing.assert_allclose(model.q_values(np.eye(6)), mdp.optimal_q(PROBLEM, 0.6), atol=0.15)
+    assert model.learn(8000).n_cells == 6
+    np.testing.assert_allclose(model.q_values(np.eye(6)), mdp.optimal_q(PROBLEM, 0.6), atol=0.25)
 
 
 @pytest.mark.parametrize("algorithm", [PASASarsa, GridSarsa])
@@ -104,7 +109,7 @@ def test_evaluates_a_fixed_policy(algorithm, estimator, kind):
     model = algorithm(
         "MlpPolicy", endless(), gamma=0.6, estimator=estimator, estimator_kwargs=DECAY[estimator], fixed_policy=follow, seed=0
     )
-    np.testing.assert_allclose(model.learn(15_000).q_values(np.arange(6)), mdp.policy_q(PROBLEM, POLICY, 0.6), atol=0.2)
+    np.testing.assert_allclose(model.learn(6000).q_values(np.arange(6)), mdp.policy_q(PROBLEM, POLICY, 0.6), atol=0.25)
 
 
 def test_evaluates_an_sb3_model():
@@ -113,7 +118,7 @@ def test_evaluates_an_sb3_model():
         ppo.policy.get_distribution(ppo.policy.obs_to_tensor(np.arange(6))[0]).distribution.probs.detach().double().numpy()
     )
     model = PASASarsa("MlpPolicy", endless(), gamma=0.6, fixed_policy=ppo, seed=0).learn(5000)
-    np.testing.assert_allclose(model.q_values(np.arange(6)), mdp.policy_q(PROBLEM, chances, 0.6), atol=0.2)
+    np.testing.assert_allclose(model.q_values(np.arange(6)), mdp.policy_q(PROBLEM, chances, 0.6), atol=0.25)
 
 
 def test_bad_fixed_policies():

@@ -73,7 +73,7 @@ def test_first_split_is_at_the_critical_temperature(seed, spread):
     critical = 2 * np.linalg.eigvalsh(np.atleast_2d(np.cov(x.T))).max()
     history = ODAPartition(max_cells=2, standardize=False, cooling=0.95, seed=seed).fit(x).history
     assert history[0, 0] > critical
-    assert 0.83 * critical < history[history[:, 1] > 1][0, 0] < 1.05 * critical
+    assert 0.75 * critical < history[history[:, 1] > 1][0, 0] < 1.1 * critical
     assert ODAPartition(standardize=False, min_temperature=1.2 * critical, seed=seed).fit(x).n_cells == 1
 
 

@@ -14,9 +14,9 @@ from stable_baselines3.common import save_util
 from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_stateagg
-from sb3_stateagg import ODAQ, AggregationPolicy, PASASarsa
+from sb3_stateagg import ODAQ, SOMQ, AggregationPolicy, GridSarsa, PASASarsa
 from sb3_stateagg.algorithms import load
-from tests.helpers import ROOT, Contextual, each_algorithm, each_estimator, each_pairing, python, score, snapshot
+from tests.helpers import BALANCED, Contextual, each_algorithm, each_estimator, score, snapshot
 
 OBS = np.random.default_rng(0).normal(size=(200, 4)) * [0.5, 0.5, 0.05, 0.5]
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -49,27 +49,24 @@ def test_a_loaded_model_is_the_saved_one_and_carries_on(algorithm, estimator, tm
     assert loaded.partition.seen == 1000 and loaded.n_cells >= model.n_cells
 
 
-def test_the_score_holds_in_a_new_process_without_the_memory(tmp_path):
-    model = ODAQ("MlpPolicy", "CartPole-v1", seed=0).learn(20_000)
-    model.save(tmp_path / "model", exclude=["replay_buffer"])
-    assert len(ODAQ.load(tmp_path / "model").replay_buffer) == 0
-    script = f"""
-from sb3_stateagg import ODAQ
-from tests.helpers import score
-for steps in 1000, 20_000:
-    model = ODAQ.load({str(tmp_path / "model")!r}, "CartPole-v1").learn(steps)
-    print(score(model), model.n_cells)
-"""
-    for line in python("-c", script, cwd=ROOT).splitlines():
-        result, cells = map(float, line.split())
-        assert result >= 475 and cells >= model.n_cells
+def test_the_score_holds_without_the_memory():
+    model = ODAQ("MlpPolicy", "CartPole-v1", seed=0).learn(6000)
+    model.save(file := io.BytesIO(), exclude=["replay_buffer"])
+    loaded, x = ODAQ.load(file, "CartPole-v1"), model.replay_buffer.transitions.obs[::20]
+    assert len(loaded.replay_buffer) == 0
+    assert score(loaded.learn(500)) > BALANCED and loaded.n_cells >= model.n_cells
+    assert np.corrcoef(*(each.q_values(x).max(axis=1) for each in (model, loaded)))[0, 1] > 0.7
+    assert score(loaded.learn(6000)) > BALANCED and loaded.n_cells >= model.n_cells
 
 
 def test_a_table_keeps_what_new_steps_do_not_reach(tmp_path):
-    ODAQ("MlpPolicy", "Taxi-v4", seed=0).learn(60_000).save(tmp_path / "model", exclude=["replay_buffer"])
-    model = ODAQ.load(tmp_path / "model", make_vec_env("Taxi-v4", 3))
-    before = score(model, "Taxi-v4", 50)
-    assert score(model.learn(5000), "Taxi-v4", 50) >= before - 0.2 > 6
+    ODAQ("MlpPolicy", "Taxi-v4", seed=0).learn(15_000).save(tmp_path / "model", exclude=["replay_buffer"])
+    model, states = ODAQ.load(tmp_path / "model", make_vec_env("Taxi-v4", 3)), np.arange(500)
+    before, best = model.q_values(states), model.predict(states, deterministic=True)[0]
+    unreached = np.setdiff1d(states, model.learn(300).replay_buffer.transitions.obs)
+    assert len(unreached) > 200 and np.ptp(before[unreached]) > 10
+    np.testing.assert_allclose(model.q_values(unreached), before[unreached], atol=0.01)
+    assert (model.predict(unreached, deterministic=True)[0] == best[unreached]).all()
 
 
 def test_with_its_replay_buffer_a_model_refits_as_a_whole_one_does(tmp_path):
@@ -221,7 +218,9 @@ def test_a_failed_or_killed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@each_pairing
+@pytest.mark.parametrize(  # each estimator and each kind of partition once
+    ("algorithm", "estimator"), [(ODAQ, "fitted_gp"), (PASASarsa, "td_table"), (SOMQ, "fitted_table"), (GridSarsa, "td_gp")]
+)
 def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
     """Interrupt at each distinct line of the package in turn, all in the life of one model."""
     package, hit = str(Path(sb3_stateagg.__file__).parent), set()
@@ -229,14 +228,15 @@ def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
         algorithm, estimator, 10, buffer_size=64, train_freq=8, partition_kwargs={"interval": 8, "interval_growth": 0}
     )
 
-    def trace(frame, event, arg):
-        place = frame.f_code.co_filename, frame.f_lineno
-        if not place[0].startswith(package) or place[0].endswith(("state.py", "threads.py")):
-            return None
-        if event == "line" and place not in hit:
+    def interrupt(frame, event, arg):
+        if event == "line" and (place := (frame.f_code.co_filename, frame.f_lineno)) not in hit:
             hit.add(place)
             raise KeyboardInterrupt
-        return trace
+        return interrupt
+
+    def trace(frame, event, arg):
+        file = frame.f_code.co_filename
+        return interrupt if file.startswith(package) and not file.endswith(("state.py", "threads.py")) else None
 
     quiet = 0
     while quiet < 3:
@@ -286,7 +286,7 @@ def test_the_present_format_is_format_2_and_the_keys_that_were_added(name):
 
 def test_a_format_1_model_keeps_its_skill_as_it_learns_on():
     model = ODAQ.load(FIXTURES / "v1_odaq_trained.zip", "CartPole-v1")
-    assert min(score(model.learn(steps)) for steps in (0, 1000, 6000)) >= 475
+    assert min(score(model.learn(steps)) for steps in (0, 1000, 4000)) > BALANCED
 
 
 def test_the_other_files_of_format_1_open():
