@@ -138,7 +138,7 @@ def test_cells_gather_where_the_values_need_them():
         """The share of the points that lie near the line where the best action changes."""
         return (np.abs(x @ [1, -0.6]) < 0.15).mean()
 
-    assert near(needed) / near(visited) > 1.25
+    assert near(needed) / near(visited) > 2
     guided = ODAPartition(max_cells=64)
     guided.observe(visited)
     guided.adapt(Guide(visited[np.abs(visited @ [1, -0.6]) < 0.15]))

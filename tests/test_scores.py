@@ -51,4 +51,4 @@ def test_an_unstable_plant_is_held_as_by_lqr_and_without_chatter():
 
 def test_the_score_outlasts_a_memory_that_fills_many_times():
     model = trained("CartPole-v1", 30_000, n_envs=8, buffer_size=6000, max_cells=64)
-    assert np.mean([score(model.learn(5000), episodes=2) for _ in range(4)]) > 2 * BALANCED
+    assert np.mean([score(model.learn(5000), episodes=2) for _ in range(4)]) > 250

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sb3_stateagg.agent.learner import Learner
 from sb3_stateagg.partitions import Coordinates, make_partition
 from sb3_stateagg.values import ESTIMATORS, ActionSet, Memory, Task, Transitions, functions
-from sb3_stateagg.values.memory import NO_ACTION
+from sb3_stateagg.values.memory import NO_ACTION, RUN
 from sb3_stateagg.values.targets import Targets
 from tests import naive
 from tests.helpers import each_estimator, each_table, snapshot
@@ -160,3 +160,13 @@ def test_a_full_memory_keeps_the_newest_and_some_of_every_age_in_runs():
     assert (kept[successor[linked]] == kept[linked] + 1).all()
     assert list(loose) == [*np.flatnonzero(np.diff(kept) > 1), len(kept) - 1]
     assert linked.mean() > 0.99
+
+
+@pytest.mark.parametrize("usually_ends", [False, True])
+def test_a_full_memory_spares_the_endings_that_have_become_rare(usually_ends):
+    """One run in 16 ends otherwise than the rest, and forgetting by age alone would leave that share."""
+    memory, time = Memory(20_000), np.arange(400_000)
+    rare = time // RUN % 16 == 3
+    x, ends = time[:, None].astype(float), (time % RUN == 7) & (rare != usually_ends)
+    memory.add(Transitions.of(x, 0 * time, 1.0 * rare, x + 1, terminated=ends))
+    assert memory.transitions.reward.mean() > 3 / 16

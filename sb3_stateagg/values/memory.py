@@ -193,7 +193,11 @@ class Memory:
         run = serial // min(RUN, self.capacity // 16 + 1) + 1
         # Each run has a fixed, evenly spread number from the golden ratio. The lowest stay, which favours early runs.
         ticket = (run * 0.6180339887498949) % 1 * np.sqrt(run)
-        ticket[self.size - self.size // 4 :] = -1
+        # Runs with a termination are spared while the newest runs seldom have one, and the other way round.
+        ends, newest = np.isin(run, run[self.transitions.terminated]), self.size - self.size // 4
+        share = np.clip(ends[newest:].sum() / max(self.size // 4, 1), 0.1, 0.9)
+        ticket *= np.where(ends, share, 1 - share)
+        ticket[newest:] = -1
         keep = np.sort(np.argsort(ticket, kind="stable")[: self.size * 3 // 4])
         kept, size, serial = self.transitions.rows(keep), len(keep), serial[keep]
         self._store, self.size, self._serial, self.n_thinnings = kept, size, serial, self.n_thinnings + 1
