@@ -176,7 +176,7 @@ class AggregationPolicy(BasePolicy):
 
     def _review(self) -> None:
         if self.memory:
-            self.explorer.review(self.memory.transitions, self.task)
+            self.explorer.review(self.memory.transitions, self.task, self.partition)
             review(self.estimator, self.explorer.steps)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:

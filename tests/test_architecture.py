@@ -15,6 +15,7 @@ CORE = [
     ["_utils", "settings"],
     ["partitions"],
     ["values"],
+    ["agent.novelty"],
     ["agent.exploration", "agent.learner", "agent.migration"],
     ["agent.buffers", "agent.practice"],
     ["agent.rehearsal"],

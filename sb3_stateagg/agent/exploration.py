@@ -8,7 +8,10 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg._utils.state import Stateful
+from sb3_stateagg.agent.novelty import Outward, least_tried
+from sb3_stateagg.partitions import Partition
 from sb3_stateagg.values import ActionSet, Choice, Function, Task, Transitions
+from sb3_stateagg.values.screening import screen
 
 MAX_HOLD = 30
 ENOUGH_CLUES = 10
@@ -17,6 +20,7 @@ HALF_LIFE = 20_000  # steps after which the default schedule is halfway from its
 LEAST_PATIENCE = 200
 HEAD_START = 0.9
 PATIENCE = 4  # an episode this many times longer than usual, where ending is the goal, is going in circles
+DIRECTED, UNDIRECTED = 1200, 400  # steps of each env, in turn
 
 
 @dataclass
@@ -108,6 +112,10 @@ class Explorer(Stateful):
     While the rewards have given few clues, there may be a goal that dithering never reaches. Until then some actions
     are random and held for a heavy-tailed number of steps; before the first clue, all are.
 
+    Most of the time exploration is also directed. On a plant with momentum, the held actions lead outward from the known
+    states. And where ending is the goal, an episode that returns to an observation tries another action there.
+    Either can mislead, as with a coarse sensor, so regular stretches do without.
+
     :param geometric: observations have a geometry, so that holding an action gets somewhere
     """
 
@@ -144,11 +152,13 @@ class Explorer(Stateful):
         self.head_start = 0.0  # the progress that demonstrations stand in for
         self.rng = np.random.default_rng()
         self._schedule: tuple[float, float, float | None] = 0.0, 0.0, 0.0
+        self._outward: Outward | None = None
         self.restart(0)
 
     def restart(self, n_envs: int) -> None:
         """Note that all envs begin new episodes."""
         self._draws, self._clocks = np.zeros((n_envs, len(self.actions.levels) + 1)), np.zeros((n_envs, 2), np.int64)
+        self._tried: list[dict[bytes, list[np.ndarray]]] = [{} for _ in range(n_envs)]  # each observation's actions
 
     def plan(self, initial: float, final: float, fraction: float | None, budget: int) -> None:
         """
@@ -201,7 +211,29 @@ class Explorer(Stateful):
             rate = epsilon = 1.0
         fresh = self.rng.random((len(x), self._draws.shape[1] + 2))
         _renew(fresh, self.rule.persistence, epsilon, searching, self.patience if rate else np.inf, self._draws, self._clocks)
-        return self.rule.choose(function, x, masks, rate, self._draws)
+        if random or not (rate and self.geometric) or self.steps // len(x) % (DIRECTED + UNDIRECTED) >= DIRECTED:
+            self._tried = [{} for _ in self._tried]
+            return self.rule.choose(function, x, masks, rate, self._draws)
+        if self.patience < np.inf and self.actions.levels.all():
+            choice = self._choose_untried(function, x, masks, rate)
+        else:
+            choice = self.rule.choose(function, x, masks, rate, self._draws)
+        if searching and self._outward is not None and (held := self._draws[:, 0] < 0).any():
+            choice.action[held] = self.actions.greedy(self._outward.scores(x), masks)[held]
+            choice.probability[held], choice.greedy[held] = 1.0, 0.0
+        return choice
+
+    def _choose_untried(self, function: Function, x: np.ndarray, masks: np.ndarray, rate: float) -> Choice:
+        """Otherwise a policy that loops fills the memory with the same few transitions, and learns nothing more."""
+        tried = [seen.setdefault(row.tobytes(), []) for seen, row in zip(self._tried, x, strict=True)]
+        if again := [i for i, earlier in enumerate(tried) if earlier]:
+            masks = masks.copy() if masks.size else np.ones((len(x), self.actions.width), bool)
+            masks[again] = [least_tried(tried[i], masks[i], self.actions) for i in again]
+        choice = self.rule.choose(function, x, masks, rate, self._draws)
+        choice.greedy[again] = 0.0
+        for earlier, action in zip(tried, choice.action, strict=True):
+            earlier.append(action)
+        return choice
 
     def choose_once(self, function: Function, x: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> Choice:
         """Actions of the rule alone, for states that are not the envs' present ones."""
@@ -223,13 +255,15 @@ class Explorer(Stateful):
             self.patience = float(max(self._clocks[env, 1], LEAST_PATIENCE))
         self.terminations += terminated and int(self._clocks[env, 1] > 1)  # a single step cannot have been cut short
         self.clues += terminated
-        self._clocks[env] = 0
+        self._clocks[env], self._tried[env] = 0, {}
 
-    def review(self, data: Transitions, task: Task) -> None:
-        """Learn from a memory how informative the rewards are, and how long an episode should take."""
+    def review(self, data: Transitions, task: Task, partition: Partition) -> None:
+        """Learn from a memory how informative the rewards are, how long an episode should take, and which way is out."""
         last, others = data.reward[data.terminated], data.reward[~data.terminated]
         goal = len(last) and len(others) and ending_is_goal(np.median(last), np.median(others), task)
         self.patience = PATIENCE * len(data.reward) / len(last) if goal else np.inf
+        if self.geometric and self.clues < ENOUGH_CLUES:
+            self._outward = Outward.of(data.rows(~screen(data, partition).wild), self.actions)
         if self.clues < ENOUGH_CLUES and len(others) > 2 * self.actions.width and np.ptp(others):
             rows = np.flatnonzero(~data.terminated)[-20_000:]
             loads, rewards = self.actions.loads(data.action[rows]), data.reward[rows] - others.mean()
