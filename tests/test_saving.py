@@ -277,7 +277,7 @@ def test_the_present_format_is_format_2_and_the_keys_that_were_added(name):
     assert state.pop("format_version") == saved.pop("format_version") + 1
     for key in ("extremes", "extreme_times", "rare_points", "vouched", "informative", "notices_text"):
         del state[f"{partition}.{key}"]
-    for key in ("suspects",) if policy.estimator.online else ("real_rewards", "changed"):
+    for key in ("suspects", "risks") if policy.estimator.online else ("real_rewards", "changed"):
         del state[f"{estimator}.{key}"]
     assert {key: value.numpy().tobytes() for key, value in state.items()} == {
         key: (value[:2] if key.endswith(".ordinary") else value).numpy().tobytes() for key, value in saved.items()

@@ -74,7 +74,7 @@ def _from_format_1(parts: dict[str, State], noise: float) -> dict[str, State]:
 def _from_format_2(part: State) -> None:
     """If ``part`` is an estimator's, add its record of doubtful rewards."""
     if "ordinary" in part:  # an online one, which only counted them
-        part |= {"ordinary": part["ordinary"][:2], "suspects": np.zeros((0, 0))}
+        part |= {"ordinary": part["ordinary"][:2], "suspects": np.zeros((0, 0)), "risks": np.zeros(0)}
     elif {"seen", "until_due", "visits"} <= set(part):
         part |= {"real_rewards": NO_REWARDS.copy(), "changed": np.zeros((0, 3))}
 

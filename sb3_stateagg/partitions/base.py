@@ -217,7 +217,7 @@ class Partition(Settings, Stateful, ABC):
         for j, (times, values) in enumerate(readings.records):
             ages, values = (self.seen - times, values) if x is None else (np.arange(len(x), 0, -1), x[:, j])
             wild, far = ((values < low[j]) | (values > high[j]) for low, high in (readings.real, readings.uncompressed))
-            for rows, fate in ((wild, CLIPPED), (far & ~wild, COMPRESSED)):
+            for rows, fate in ((wild, CLIPPED), (far & ~wild & readings.remote[j], COMPRESSED)):
                 self.notices = self.notices.of_values(names[j], values[rows], ages[rows], source, fate)
         if x is not None or self.seen >= SETTLED:
             self.notices = self.notices.of_drift(names, self.ignored)
@@ -339,7 +339,7 @@ class Partition(Settings, Stateful, ABC):
     def _judge(self, sample: np.ndarray, times: np.ndarray) -> Readings:
         if not len(sample):  # it was frozen from the start, or divides state numbers
             unlimited = np.repeat(EVERYTHING, len(self.coordinates), axis=1)
-            return Readings(unlimited, unlimited, unlimited, [])
+            return Readings(unlimited, unlimited, unlimited, np.zeros(len(self.coordinates), bool), [])
         return Readings.of(sample, times, self.extremes, self.extreme_times, self.vouched, self.coordinates.whole)
 
     def _update(

@@ -16,6 +16,7 @@ HELD_OUT_RUN = 8  # every third run of so many rows judges them
 #: The share of an outcome's error that a coordinate must remove. A clock stands in for anything that changes slowly
 #: and is not measured, so it must do more.
 EXPLAINS, CLOCK_EXPLAINS = 0.2, 0.6
+CLOCK = 0.9999  # its least correlation with time
 NOTICEABLE = 0.02  # of an outcome's variance. Less may be the regression's own misfit, unless nearly no error is left.
 
 
@@ -48,11 +49,13 @@ def drifting(suspects: np.ndarray, steps: Steps) -> np.ndarray:
     x, action, held = _standard(steps.obs[rows]), _standard(steps.action[rows]), np.arange(len(rows)) // HELD_OUT_RUN % 3 == 1
     outcomes = _standard(np.c_[steps.next_obs[rows] - steps.obs[rows], steps.reward[rows]])
     # Of two that say the same, such as a timestamp and a falling charge, the one more like a clock is judged first, and goes.
-    clocklike = np.abs(_standard(rows[:, None]).T @ x)[0] / len(rows)
+    # Of two that run as evenly as clocks, that is the one with the larger numbers.
+    clocklike = np.minimum(np.abs(_standard(rows[:, None]).T @ x)[0] / len(rows), CLOCK)
+    order = np.lexsort([-np.abs(steps.obs[rows]).max(axis=0), -clocklike])
     with one_thread():
-        for j in sorted(np.flatnonzero(suspects[:size]), key=lambda j: -clocklike[j]):
+        for j in order[suspects[order]]:
             others = ~found[:size] & (np.arange(size) != j)
-            least = CLOCK_EXPLAINS if clocklike[j] > 0.9999 else EXPLAINS
+            least = CLOCK_EXPLAINS if clocklike[j] == CLOCK else EXPLAINS
             wanted = outcomes[:, np.r_[others, True]]
             found[j] = x[:, others].any() and not (
                 _explains(x[:, j], np.c_[x[:, others], action], wanted, held, least)

@@ -74,15 +74,17 @@ def supported(row: int, sizes: np.ndarray, suspects: Circumstances, usual: Circu
         return True
     if doubtful and (ratios == 1).any():  # an error code comes in spells, and a controller reacts to it as to any reading
         suspects = Circumstances(places=suspects.places)
-    # Equal values are a coincidence in themselves, so they need less of one in their circumstances.
-    levels = [(alike, 1e-4, 1e-3)] if doubtful else [(alike, 1 / 16, 0.01), (equal, 1 / 4, 0.1)]
-    for peers, by_action, by_place in levels:
+    # Garbage has either sign. Equal values are a coincidence in themselves, so they need less of one in their circumstances.
+    if doubtful or 3 * ((ratios < -1 / ALIKE) & (ratios > -ALIKE)).sum() >= len(alike):
+        levels = [(alike, 2, 1e-4, 1e-3)]
+    else:
+        levels = [(alike, 4, 0.01, 0.002), (equal, 2, 1 / 4, 0.1)]
+    for peers, fewest, by_action, by_place in levels:
         if len(peers):
-            group = suspects.rows(np.r_[row, peers[:: len(peers) // PEERS + 1]])
-            actions, places = _views(group, usual)
-            if len(peers) > 1 and any(_chance(own, others, tie=0.5) <= by_action for own, others in actions):
+            actions, places = _views(suspects.rows(np.r_[row, peers[:: len(peers) // PEERS + 1]]), usual)
+            if len(peers) >= fewest and any(_chance(own, others, tie=0.3) <= by_action for own, others in actions):
                 return True
-            if any(_chance(*view) * len(places) * len(view[0]) * (len(view[0]) - 1) <= by_place for view in places):
+            if any(_chance(own, others) * len(places) * len(own) <= by_place for own, others in places):
                 return True
     return False
 
@@ -109,9 +111,9 @@ def _real_range(
             far, sizes, doubtful, suspects = far[counted], sizes[counted], doubtful[counted], around.rows(rows[counted])
             usual, real = around.rows(slice(None, None, len(values) // BACKGROUND + 1)), np.zeros(len(far), bool)
             for row in np.argsort(far)[np.unique(np.linspace(0, len(far) - 1, JUDGED).round().astype(int))]:
-                # A few alike are enough where a lone reward would be.
+                # Two alike are enough where a lone reward would be.
                 near = signal and not doubtful[row] and abs(sizes[row]) < REWARD_GAP * (high - low)
-                few = near and (np.abs(np.log(np.maximum(sizes / sizes[row], 1e-300))) < np.log(ALIKE)).sum() > 2
+                few = near and (np.abs(np.log(np.maximum(sizes / sizes[row], 1e-300))) < np.log(ALIKE)).sum() > 1
                 real[row] = few or supported(row, sizes, suspects, usual, doubtful[row])
         if not real.any():
             return low, high
@@ -194,4 +196,5 @@ def _chance(group: np.ndarray, usual: np.ndarray, tie: float = 1.0) -> float:
     own, others = (np.sort(np.square(rows - group[0]).sum(axis=1)) for rows in (group[1:], usual))
     shares = (others.searchsorted(own, "right") + 1) / (len(others) + 1)
     shares = np.where(own == 0, np.minimum(shares, tie if (own == 0).all() and len(own) < RECURRENCES else 1), shares)
-    return float(bdtrc(np.arange(len(own)), len(own), np.where(np.isnan(own), 1, shares)).min())
+    chances = bdtrc(np.arange(len(own)), len(own), np.where(np.isnan(own), 1, shares))  # that 1, 2, ... would come so near
+    return float(min(chances[-1], len(own) * chances.min()))

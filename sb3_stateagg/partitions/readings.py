@@ -10,6 +10,7 @@ from sb3_stateagg.partitions.scaling import central
 
 EXTREMES = 32  # kept at each end of each coordinate, since a random sample would miss rare values
 RARE = 3.0  # real values are compressed if some lie this many ranges beyond the central ones
+REMOTE = 8.0  # and from here on the user is warned. Ordinary tasks, such as a lander that crashes, reach less far.
 MAX_RARE = 256  # points with such values, which join every sample that cells are placed on
 RARE_SHARE = 0.05  # of it, at the least
 EVERYTHING = np.array([[-np.inf], [np.inf]])
@@ -73,6 +74,7 @@ class Readings(NamedTuple):
     extent: np.ndarray  #: of the real values
     real: np.ndarray  #: the same at an end that has glitches beyond it, and infinite at the others
     uncompressed: np.ndarray  #: of the usual values where real ones lie far beyond them, and infinite elsewhere
+    remote: np.ndarray  #: which coordinates have real values so far out that the user should hear of it
     records: list[tuple[np.ndarray, np.ndarray]]  #: for each coordinate, times in order and the values then
 
     def rare(self, x: np.ndarray) -> np.ndarray:
@@ -112,4 +114,5 @@ class Readings(NamedTuple):
         low, high = central(np.sort(sample.clip(*real), axis=0), whole)
         width = high - low
         far = np.array([extent[0] < low - RARE * width, extent[1] > high + RARE * width]) & (width > 0)
-        return cls(extent, real, np.where(far, [low - width, high + width], EVERYTHING), records)
+        remote = np.maximum(low - extent[0], extent[1] - high) > REMOTE * width
+        return cls(extent, real, np.where(far, [low - width, high + width], EVERYTHING), remote, records)

@@ -12,11 +12,12 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import inlined, kernel
 from sb3_stateagg._utils.state import State
-from sb3_stateagg.partitions.glitches import REWARD_GAP, Circumstances, supported
-from sb3_stateagg.partitions.notices import CLIPPED
+from sb3_stateagg.partitions.glitches import ALIKE, REWARD_GAP, Circumstances, supported
+from sb3_stateagg.partitions.notices import CLIPPED, EVENED
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.base import MAX_GLITCHES, Estimator
 from sb3_stateagg.values.basis import CHUNK, Basis
+from sb3_stateagg.values.costs import LIKELY
 from sb3_stateagg.values.functions import Expansion, Table, shaped
 from sb3_stateagg.values.memory import Transitions
 
@@ -39,13 +40,13 @@ def _next_value(q: np.ndarray, row: int, masks: np.ndarray, i: int, next_action:
 
 
 @kernel()
-def _next_suspect(reward: np.ndarray, terminated: np.ndarray, start: int, settled: int, ordinary: np.ndarray) -> int:
+def _next_suspect(reward: np.ndarray, terminated: np.ndarray, settled: int, ordinary: np.ndarray) -> int:
     """
-    The first row from ``start`` on whose reward is far from all earlier ones, or -1. The others widen ``ordinary``.
+    The first row whose reward is far from all earlier ones, or -1. Those before it widen ``ordinary``.
 
     :param settled: the first row that can be judged
     """
-    for i in range(start, len(reward)):
+    for i in range(len(reward)):
         low, high = ordinary[0], ordinary[1]
         reach = REWARD_GAP * (high - low)
         if i >= settled and reach > 0 and not terminated[i] and not low - reach <= reward[i] <= high + reach:
@@ -145,17 +146,32 @@ class TDTable(Estimator):
     initial_value: float | None = setting(None)
 
     name: ClassVar[str] = "td_table"
-    learned: ClassVar[dict[str, str]] = {**Estimator.learned, "ordinary": "two", "suspects": "suspects facts"}
+    learned: ClassVar[dict[str, str]] = {
+        **Estimator.learned,
+        "ordinary": "two",
+        "suspects": "suspects facts",
+        "risks": "risks",
+    }
 
     def _start(self) -> None:
         self.ordinary = np.array([np.inf, -np.inf])  # the least and the greatest reward that counted
         self.suspects = np.zeros((0, 0))  # for each that did not: its time, its value, the action and the observation
+        self.risks = np.zeros(0)  # each action's mean cost from those that proved real, if there are any
         self._scratch = np.empty((1, self.actions.width))
 
     def update(self, block: Transitions, learning_rate: float) -> None:
-        row = -1
-        while (row := _next_suspect(block.reward, block.terminated, row + 1, SETTLED - self.n_updates, self.ordinary)) >= 0:
-            block = self._judged(block, row)
+        while (row := _next_suspect(block.reward, block.terminated, SETTLED - self.n_updates, self.ordinary)) >= 0:
+            if row:
+                self._accept(block.rows(slice(row)), learning_rate)
+            self._accept(self._judged(block.rows(slice(row, row + 1))), learning_rate)
+            block = block.rows(slice(row + 1, None))
+        if len(block.action):
+            self._accept(block, learning_rate)
+
+    def _accept(self, block: Transitions, learning_rate: float) -> None:
+        """Learn from transitions whose rewards have been judged."""
+        if len(self.risks):
+            block = block._replace(reward=block.reward + self.risks[block.action])
         if not self.n_updates:
             forever = block.reward[0] * self.task.horizon
             self.function = replace(self.function, offset=forever if self.initial_value is None else self.initial_value)
@@ -164,23 +180,36 @@ class TDTable(Estimator):
             self.function, block = replace(self.function, offset=0.0), block.rows(slice(first, None))
         self._learn(block, learning_rate)
 
-    def _judged(self, block: Transitions, row: int) -> Transitions:
-        """``block``, with the far reward in ``row`` clipped unless earlier ones bear it out."""
-        (low, high), partition, reward = self.ordinary, self.partition, block.reward.copy()
-        new = np.r_[self.n_updates + row, reward[row], block.action[row], block.obs[row]]
-        suspects = np.vstack([self.suspects.reshape(-1, len(new)), new])
-        places = partition.sample[: partition.seen] if len(partition.sample) else partition.centres
-        usual = Circumstances(np.arange(0, new[0], new[0] / 2048), np.arange(self.actions.width), (places[:, : len(new) - 3],))
-        far = suspects[(suspects[:, 1] < low) | (suspects[:, 1] > high)]
-        if supported(len(far) - 1, far[:, 1] - (low + high) / 2, Circumstances(far[:, 0], far[:, 2], (far[:, 3:],)), usual):
-            self.ordinary = np.array([min(low, reward[row]), max(high, reward[row])])
-            return block
-        self.suspects, reward[row] = suspects[-MAX_GLITCHES:], reward[row].clip(low, high)
-        return block._replace(reward=reward)
+    def _judged(self, step: Transitions) -> Transitions:
+        """One transition with a far reward: as it is if that counts in full there, and otherwise with the reward clipped."""
+        (low, high), partition, reward = self.ordinary, self.partition, step.reward[0]
+        new = np.r_[self.n_updates, reward, step.action[0], step.obs[0]]
+        suspects = np.vstack([self.suspects.reshape(-1, len(new)), new])[-MAX_GLITCHES:]
+        times, rewards, action, x = np.split(suspects[(suspects[:, 1] < low) | (suspects[:, 1] > high)], [1, 2, 3], axis=1)
+        places = (partition.sample[: partition.seen] if len(partition.sample) else partition.centres)[:, : x.shape[1]]
+        usual = Circumstances(np.linspace(0, self.n_updates, 2048), np.arange(self.actions.width), (places,))
+        sizes = rewards[:, 0] - (low + high) / 2
+        if supported(len(x) - 1, sizes, Circumstances(times, action, (x,)), usual):
+            # A step size would soon forget a cost that comes by chance, so each step pays the mean of its action's.
+            costs, visits = (sizes < 0) & (sizes > ALIKE * sizes[-1]), self.function.visits.sum(axis=0)
+            tries = 1 + visits * (1 - (len(suspects) == MAX_GLITCHES) * suspects[0, 0] / self.n_updates)
+            rare = not self.actions.joint and 0 < (costs & (action[:, 0] == new[2])).sum() < LIKELY * tries[step.action[0]]
+            if not rare or supported(len(x) - 1, sizes, Circumstances(places=(x,)), usual, doubtful=True):
+                self.ordinary, self.risks = (
+                    np.array([min(low, reward), max(high, reward)]),
+                    self.risks[: 0 if reward < low else None],
+                )
+                return step
+            self.risks = np.bincount(action[costs, 0].astype(int), rewards[costs, 0] - low, len(tries)) / tries
+        self.suspects = suspects
+        return step._replace(reward=step.reward.clip(low, high))
 
     def changed_rewards(self) -> dict[str, np.ndarray]:
         times, rewards = self.suspects[:, :2].reshape(-1, 2).T
-        return {CLIPPED: np.c_[self.n_updates - times, rewards]}
+        costs = self.ordinary[0] - rewards
+        shared = (costs > 0) & (costs <= -self.risks.sum() * self.n_updates)  # no part is larger than the whole
+        rows = np.c_[self.n_updates - times, rewards]
+        return {CLIPPED: rows[~shared], EVENED: rows[shared]}
 
     def _learn(self, block: Transitions, rate: float) -> None:
         assert isinstance(self.function, Table)
