@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from sb3_stateagg import ODAQ, Log, ODAPartition
 from sb3_stateagg.partitions.notices import DataWarning
+from sb3_stateagg.values import ESTIMATORS
 from tests.helpers import Contextual, Disturbed, each_estimator, score
 
 pytestmark = pytest.mark.filterwarnings("ignore::sb3_stateagg.partitions.notices.DataWarning")
@@ -123,9 +124,10 @@ def breaking():
     return env
 
 
-@each_estimator
-def test_rare_breakages_in_an_env_count_in_full(estimator):
-    model = ODAQ("MlpPolicy", env := breaking(), estimator=estimator, max_cells=16, seed=0).learn(10_000)
+@pytest.mark.parametrize(("estimator", "buffer_size"), [*((name, 10_000) for name in ESTIMATORS), ("fitted_gp", 6000)])
+def test_rare_breakages_in_an_env_count_in_full(estimator, buffer_size):
+    model = ODAQ("MlpPolicy", env := breaking(), estimator=estimator, max_cells=16, buffer_size=buffer_size, seed=0)
+    model.learn(10_000)
     assert act(model, SQUARE).mean() < 0.05
     assert f"The reward is -3333 at steps {env.broke[0]}, {env.broke[1]}" in shown(model) and "glitch" not in shown(model)
 

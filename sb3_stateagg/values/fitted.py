@@ -12,6 +12,7 @@ from sb3_stateagg._utils.state import State, all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Guide
 from sb3_stateagg.partitions.base import SAMPLES_PER_CELL
+from sb3_stateagg.partitions.glitches import ALIKE
 from sb3_stateagg.partitions.notices import CLIPPED, EVENED
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.anchor import Anchor
@@ -153,6 +154,8 @@ class Fitted(Estimator):
         """``changed``, with the rewards of ``data`` that a refit changes."""
         real = self._mended(data)
         costs = outsized(real.reward) & (evened(real, self.actions.listed, self.smooths)[0] > real.reward)
+        if len(shared := self.changed[self.changed[:, 2] == FATES.index(EVENED), 1]):  # their shares are no costs to name
+            costs &= real.reward.max() - real.reward > (real.reward.max() - shared.max()) / ALIKE
         glitches = real.reward != data.reward
         rows = np.flatnonzero(glitches | costs)
         judged_again = np.isin(self.changed[:, 0], times) & (self.changed[:, 2] == FATES.index(CLIPPED))
