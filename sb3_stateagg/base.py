@@ -25,8 +25,7 @@ from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.agent.arguments import Arguments, drop_network_arguments
 from sb3_stateagg.agent.buffers import read_buffer, write_buffer
 from sb3_stateagg.agent.exploration import Exploration
-from sb3_stateagg.agent.handover import anchor_to_memory, thin_random_log
-from sb3_stateagg.agent.imitation import Student, distil
+from sb3_stateagg.agent.imitation import Student, copy_fixed_policy, distil
 from sb3_stateagg.agent.migration import migrate_arguments
 from sb3_stateagg.agent.observations import ObservationCodec
 from sb3_stateagg.agent.offline import FitReport, fit_transitions, transfer, transitions_of
@@ -85,6 +84,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         *,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1000,
+        planning: bool | str = "auto",
         exploration: str | Exploration | type[Exploration] | None = None,
         exploration_fraction: float | None = None,
         exploration_initial_eps: float | None = None,
@@ -117,6 +117,8 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         :param gamma: the discount factor
         :param train_freq: transitions between refits; fewer at first, and more once the memory is large.
             With ``(n, "episode")``, refits and adaptations wait for the end of every n-th episode.
+        :param planning: also learn a model of the plant, and improve a gain schedule in it. Real returns decide whether that
+            or the action values are the policy. ``"auto"`` does so for Q-learning with continuous actions.
         :param exploration: ``boltzmann`` (the default of ``fitted_gp``), ``epsilon_greedy``, or a rule of your own
         :param exploration_fraction: as for DQN, the share of training over which the exploration rate falls.
             By default it falls with the steps of the model's life, however many are planned.
@@ -332,13 +334,12 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         self._require_env()
         with self._refusable():
             teacher = self._teacher()
-            self.policy.task.fixed = teacher is not None
+            self.policy.task.fixed = self.policy.contest.following = teacher is not None
             self.policy.task.demonstrated = self.policy.explorer.head_start > 0
-            thin_random_log(self.policy)
             behave = teacher or self._explore
             self._run(behave, total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
         if teacher is not None:
-            anchor_to_memory(self.policy)
+            copy_fixed_policy(self.policy, self.n_envs)
         return self
 
     def fit(self: A, log: "Log", progress_bar: bool = True) -> A:
@@ -369,7 +370,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         policy, parts = vars(self).get("policy"), []
         if policy is not None:
             parts = [policy.arguments, policy.task, policy.partition, policy.estimator, policy.explorer, policy.normalization]
-            parts += [] if policy.anchor is None else [policy.anchor, policy.anchor.shown]
+            parts += [policy.contest, policy.contest.planner, policy.contest.kept, policy.contest.turns]
             steps, draws = policy.explorer.steps, policy.explorer.rng.bit_generator.state
         restore = snapshot(self, *parts)
         try:
@@ -405,10 +406,10 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         """
         self._require_env()
         with self._refusable():
-            self.policy.task.fixed, steps = False, integer("steps", steps, 0)
+            self.policy.task.fixed, self.policy.contest.following, steps = False, True, integer("steps", steps, 0)
             student = Student(self.policy, Teacher(teacher, self.policy, "teacher", deterministic=True), steps)
             self._run(student, steps, callback, None, None, True, progress_bar)
-        student.finish()
+        student.learn()
         return self
 
     def shrink(self: A, max_cells: int) -> A:
@@ -539,10 +540,10 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         return going
 
     def _explore(self, obs: Any, x: np.ndarray, masks: np.ndarray, starts: np.ndarray | None) -> Choice:
-        explorer, function = self.policy.explorer, self.policy.estimator.function
+        explorer = self.policy.explorer
         if starts is not None:
-            return explorer.choose(function, x, masks, explorer.steps < self.learning_starts and not explorer.head_start)
-        return explorer.choose_once(function, x, masks, explorer.rng)
+            return self.policy.contest.explore(x, masks, explorer.steps < self.learning_starts and not explorer.head_start)
+        return explorer.choose_once(self.policy.function, x, masks, explorer.rng)
 
     def _commit(self, block: Transitions, waits: bool) -> None:
         """Learn from one step of every env. If it ``waits``, slow updates are left for the end of the episode."""
@@ -552,13 +553,13 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         if not 0 <= learning_rate < np.inf:
             raise ValueError(f"The learning_rate schedule gave {learning_rate}; it must be finite and at least 0.")
         explorer.notice(block.reward)
+        policy.contest.note(block)
         explorer.advance(self.n_envs)
-        explorer.rate *= policy.estimator.daring
         policy.task.epsilon, policy.task.randomness = explorer.rule.mixture(explorer.rate)
         (policy.learner.record if waits else policy.learner.update)(block, learning_rate)
 
     def dump_logs(self) -> None:
-        """Write DQN's keys, and the partition's under ``aggregation/``."""
+        """Write DQN's keys, the partition's under ``aggregation/``, and the planner's under ``planning/``."""
         record, estimator = self.logger.record, self.policy.estimator
         elapsed = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
         record("time/episodes", self._episode_num, exclude="tensorboard")
@@ -576,6 +577,8 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         record("train/n_updates", estimator.n_updates, exclude="tensorboard")
         for key, value in self.partition.statistics().items():
             record(f"aggregation/{key}", value)
+        for key, value in self.policy.contest.statistics().items():
+            record(f"planning/{key}", value)
         self.logger.dump(step=self.num_timesteps)
 
     def _excluded_save_params(self) -> list[str]:

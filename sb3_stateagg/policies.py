@@ -11,25 +11,27 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
-from sb3_stateagg._utils.state import FORMAT_VERSION, State, Stateful, all_or_nothing
+from sb3_stateagg._utils.state import FORMAT_VERSION, State, Stateful, all_or_nothing, part_of
+from sb3_stateagg.actors import Actor
 from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.agent.arguments import Arguments
+from sb3_stateagg.agent.contest import Contest
 from sb3_stateagg.agent.exploration import EXPLORATIONS, Exploration, Explorer
 from sb3_stateagg.agent.learner import Learner
 from sb3_stateagg.agent.migration import FORMAT_1_ARGUMENTS, migrate
 from sb3_stateagg.agent.normalization import Normalization
 from sb3_stateagg.agent.observations import ObservationCodec
-from sb3_stateagg.agent.rehearsal import review
 from sb3_stateagg.partitions import make_partition
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.notices import Source
 from sb3_stateagg.settings import build, component
 from sb3_stateagg.values import ESTIMATORS, Estimator, Fitted, Function, Memory, Task
 from sb3_stateagg.values.actions import NO_MASKS
-from sb3_stateagg.values.anchor import Anchor
 from sb3_stateagg.values.inheritance import Inheritance
 
 ANNOUNCING_STEPS = 100  # between two looks at the data, so that very short calls of learn() stay cheap
+#: A state has these keys only once the planner has trained, or a policy has been kept.
+_OPTIONAL = "planner.units.", "planner.parameters.", "planner.schedule.", "kept.schedule.", "kept.function.", "kept.partition."
 
 P = TypeVar("P", bound="AggregationPolicy")
 
@@ -82,7 +84,27 @@ class AggregationPolicy(BasePolicy):
         _check_names(self.partition, self.estimator)
         self.task = Task(actions, given.gamma, given.buffer_size, given.refit_steps, given.on_policy)
         self.learner = Learner(self.partition, self.estimator, self.task, self._review)
+        self.contest = Contest(self.estimator, self.explorer, len(coordinates), self._plans())
         self._saves_memory, self._announced = True, 0
+
+    def _plans(self) -> tuple[bool, bool]:
+        """Whether the planner trains in a model that starts from nothing, and in one that has had demonstrations."""
+        given, estimator = self.arguments, self.estimator
+        able = isinstance(estimator, Fitted) and not (self.observations.coordinates.states or self.task.actions.joint)
+        if given.planning is True and not able:
+            raise ValueError(
+                "planning=True needs fitted_gp or fitted_table, without joint_actions, on observations that are not Discrete."
+            )
+        if given.planning != "auto":
+            return given.planning, given.planning
+        # Whoever asks for a table wants one. And a rule of the user's own should choose every action.
+        usual = able and estimator.factored and type(self.explorer.rule) in EXPLORATIONS.values()
+        return usual and self.action_codec.continuous and not given.on_policy, usual
+
+    @property
+    def actor(self) -> Actor:
+        """What chooses the actions, as one whole version: the action values, a gain schedule, or a kept table."""
+        return self.contest.actor
 
     @property
     def function(self) -> Function:
@@ -93,11 +115,6 @@ class AggregationPolicy(BasePolicy):
     def memory(self) -> Memory | None:
         """The remembered transitions of a fitted estimator."""
         return self.estimator.memory if isinstance(self.estimator, Fitted) else None
-
-    @property
-    def anchor(self) -> Anchor | None:
-        """The demonstrations that the policy stays near, if any."""
-        return self.estimator.anchor if isinstance(self.estimator, Fitted) else None
 
     def layout(self) -> dict[str, Any]:
         """The arguments that shape the learned state, as they took effect."""
@@ -141,8 +158,8 @@ class AggregationPolicy(BasePolicy):
         :param action_masks: which actions are allowed, as in sb3-contrib
         """
         x, batched = self.encode(observation)
-        function, masks = self.estimator.function, self.masks(action_masks, len(x))
-        action = function.best(x, masks) if deterministic else self.explorer.choose_once(function, x, masks, self.rng).action
+        actor, masks = self.contest.actor, self.masks(action_masks, len(x))
+        action = actor.best(x, masks) if deterministic else self.explorer.choose_once(actor, x, masks, self.rng).action
         actions = self.action_codec.decode(action)
         return (actions if batched else actions[0, ...]), state
 
@@ -177,7 +194,7 @@ class AggregationPolicy(BasePolicy):
     def _review(self) -> None:
         if self.memory:
             self.explorer.review(self.memory.transitions, self.task, self.partition)
-            review(self.estimator, self.explorer.steps)
+            self.contest.update()
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         if th.jit.is_tracing() or th.compiler.is_compiling():  # a trace would record one action as a constant
@@ -210,6 +227,9 @@ class AggregationPolicy(BasePolicy):
             self.estimator.name: self.estimator,
             "explorer": self.explorer,
             "normalization": self.normalization,
+            "planner": self.contest.planner,
+            "kept": self.contest.kept,
+            "turns": self.contest.turns,
         }
 
     def _state(self) -> State:
@@ -233,8 +253,6 @@ class AggregationPolicy(BasePolicy):
             state |= {f"memory.{key}": array for key, array in self.memory.state_dict().items()}
             if inheritance := getattr(self.estimator, "inheritance", None):
                 state |= {f"inheritance.{key}": array for key, array in inheritance.state_dict().items()}
-        if self.anchor is not None:
-            state |= {f"anchor.{key}": array for key, array in self.anchor.state_dict().items()}
         destination.update({prefix + key: th.from_numpy(array) for key, array in state.items()})
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
@@ -247,12 +265,11 @@ class AggregationPolicy(BasePolicy):
         try:
             arrays = {key: th.as_tensor(value).cpu().numpy() for key, value in state_dict.items()}
             given = migrate(arrays, getattr(self.estimator, "noise", 0.0))
-            own = {
-                key
-                for key in given
-                if not (key.startswith(("memory.", "inheritance.", "anchor.")) and self.memory is not None)
-            }
-            missing, unexpected = sorted(set(present) - own), sorted(own - set(present))
+            own = {key for key in given if not (key.startswith(("memory.", "inheritance.")) and self.memory is not None)}
+            missing, unexpected = (
+                sorted(key for key in keys if not key.startswith(_OPTIONAL))
+                for keys in (set(present) - own, own - set(present))
+            )
             if strict and (missing or unexpected):
                 raise RuntimeError(
                     f"The saved state does not fit this model ({self.partition.name} with {self.estimator.name}). "
@@ -263,19 +280,18 @@ class AggregationPolicy(BasePolicy):
                 raise RuntimeError(
                     f"The saved model has {cells} cells, so max_cells cannot be {self.partition.max_cells}. Use shrink()."
                 )
+            required = {key: array for key, array in present.items() if not key.startswith(_OPTIONAL)}
             moved = any(key.startswith(f"{self.partition.name}.") for key in given)
             with all_or_nothing(*components.values()):
                 for part, each in components.items():
                     if any(key.startswith(f"{part}.") for key in given) or (each is self.estimator and moved):
-                        each.load_state_dict(_part(present | given, part))
-                if memory := _part(given, part := "memory"):
+                        each.load_state_dict(part_of(required | given, part))
+                if memory := part_of(given, part := "memory"):
                     self.remember(memory)
-                if (evidence := _part(given, part := "inheritance")) and isinstance(self.estimator, Fitted):
+                if (evidence := part_of(given, part := "inheritance")) and isinstance(self.estimator, Fitted):
                     self.estimator.inheritance = Inheritance.restored(
                         evidence, len(self.observations.coordinates), self.task.actions
                     )
-                if (anchor := _part(given, part := "anchor")) and isinstance(self.estimator, Fitted):
-                    self.estimator.anchor = Anchor.restored(anchor, len(self.observations.coordinates), self.task.actions)
         except (ValueError, KeyError) as error:  # SB3's load() would mistake a ValueError for an old DQN file
             raise RuntimeError(
                 f"The saved state is damaged or does not fit this model. In its {part} part, {error}"
@@ -291,16 +307,12 @@ class AggregationPolicy(BasePolicy):
 
 def _check_names(*parts: Stateful) -> None:
     """Saved state is filed under these names, so a clash would lose some of it."""
-    taken = ["explorer", "normalization", "memory", "inheritance", "anchor"]
+    taken = ["explorer", "normalization", "planner", "kept", "turns", "memory", "inheritance"]
     for part in parts:
         name = getattr(part, "name", "")
         if not name or "." in name or name in taken:
             raise ValueError(f"Give {type(part).__name__} a class attribute `name`, with no dot and none of {taken}.")
         taken.append(name)
-
-
-def _part(state: State, name: str) -> State:
-    return {key.removeprefix(f"{name}."): array for key, array in state.items() if key.startswith(f"{name}.")}
 
 
 MlpPolicy = MultiInputPolicy = AggregationPolicy

@@ -55,6 +55,16 @@ class Stateful:
         """Check what shapes cannot show, and rebuild what is derived from the learned attributes."""
 
 
+def part_of(state: State, name: str) -> State:
+    """The entries whose keys start with ``name`` and a dot, without those."""
+    return {key.removeprefix(f"{name}."): array for key, array in state.items() if key.startswith(f"{name}.")}
+
+
+def prefixed(name: str, state: State) -> State:
+    """The inverse of :func:`part_of`, with copies of the arrays."""
+    return {f"{name}.{key}": np.array(array) for key, array in state.items()}
+
+
 def snapshot(*objects: Any) -> Callable[[], None]:
     """
     A function that puts back the objects' present attributes.

@@ -30,6 +30,7 @@ class Arguments(Settings):
     partition: Any = "oda"
     estimator: Any = None
     exploration: Any = None
+    planning: Any = False
     max_cells: int | None = setting(None)
     partition_kwargs: Any = None
     estimator_kwargs: Any = None
@@ -46,6 +47,8 @@ class Arguments(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        planning = choice("planning", self.planning, ("auto", "true", "false"))
+        self.planning = planning if planning == "auto" else planning == "true"
         self.partition_kwargs = keywords("partition_kwargs", self.partition_kwargs)
         self.estimator_kwargs = keywords("estimator_kwargs", self.estimator_kwargs)
         self.observation_names = names("observation_names", self.observation_names)

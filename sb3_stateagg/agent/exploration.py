@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_stateagg._utils.compiled import kernel
 from sb3_stateagg._utils.state import Stateful
+from sb3_stateagg.actors import Actor
 from sb3_stateagg.agent.novelty import Outward, least_tried
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.values import ActionSet, Choice, Function, Task, Transitions
@@ -51,9 +52,13 @@ class Exploration:
         :param masks: which are allowed; it has no columns if all are
         :param draws: per state, a uniform number and one more for each factor. A negative first one asks for a random action.
         """
-        epsilon, randomness = self.mixture(rate)
-        temperature = function.temperature(randomness) if randomness else 0.0
-        return function.actions.sample(function.preferences(x), masks, function.softness, epsilon, temperature, draws)
+        return _sample(function, x, masks, self.mixture(rate), draws)
+
+
+def _sample(actor: Actor, x: np.ndarray, masks: np.ndarray, mixture: tuple[float, float], draws: np.ndarray) -> Choice:
+    epsilon, randomness = mixture
+    temperature = actor.temperature(randomness) if randomness else 0.0
+    return actor.actions.sample(actor.preferences(x), masks, actor.softness, epsilon, temperature, draws)
 
 
 @dataclass
@@ -235,9 +240,23 @@ class Explorer(Stateful):
             earlier.append(action)
         return choice
 
-    def choose_once(self, function: Function, x: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> Choice:
+    def choose_again(self, actor: Actor, x: np.ndarray, masks: np.ndarray, share: float) -> Choice:
+        """What ``actor`` makes of the draws of the last :meth:`choose`, at a ``share`` of the rate."""
+        return self._around(actor, x, masks, share * self.rate, self._draws)
+
+    @property
+    def random(self) -> np.ndarray:
+        """The envs for which those draws ask for a uniformly random action."""
+        return self._draws[:, 0] < 0
+
+    def choose_once(self, actor: Actor, x: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> Choice:
         """Actions of the rule alone, for states that are not the envs' present ones."""
-        return self.rule.choose(function, x, masks, self.rate, rng.random((len(x), self._draws.shape[1])))
+        return self._around(actor, x, masks, self.rate, rng.random((len(x), self._draws.shape[1])))
+
+    def _around(self, actor: Actor, x: np.ndarray, masks: np.ndarray, rate: float, draws: np.ndarray) -> Choice:
+        if isinstance(actor, Function):
+            return self.rule.choose(actor, x, masks, rate, draws)
+        return _sample(actor, x, masks, Boltzmann().mixture(rate), draws)  # rules are written for action values
 
     def notice(self, rewards: np.ndarray) -> None:
         """Note a step's rewards."""

@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from sb3_stateagg._utils.state import all_or_nothing
 from sb3_stateagg._utils.threads import one_thread
+from sb3_stateagg.actors import GainSchedule
+from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.readings import outside
+from sb3_stateagg.planning import Demonstrations, tables
+from sb3_stateagg.planning.cloning import clone
+from sb3_stateagg.planning.coverage import evenly, rarity
+from sb3_stateagg.planning.units import Units
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.values import Fitted, Memory, Transitions
-from sb3_stateagg.values.coverage import evenly
-from sb3_stateagg.values.gains import around
+from sb3_stateagg.values import Fitted, Function, Memory, Table, Transitions
 
-DEMONSTRATIONS = 10_000  # the most that one call adds
-ROUGH_ROWS = 2048  # enough for values while only the demonstrations shape the cells
-PLACINGS = 3
+DEMONSTRATIONS = 10_000  # the most that a clone is fitted to
+PLACINGS, PLACING_ROWS = 3, 4096  # adaptations of the cells, and the rows that the values are fitted to meanwhile
 FIRST_ADAPTATION = 500  # steps into any later learning
 RANDOMNESS = 0.2  # of the policy that is valued on a log
 
@@ -28,64 +32,70 @@ def fitter(policy: AggregationPolicy, method: str) -> Fitted:
 
 
 @contextmanager
-def adding(policy: AggregationPolicy, estimator: Fitted, data: Transitions) -> Iterator[None]:
-    """Remember ``data``, and after the block fit the values to the whole memory. An error undoes everything."""
+def adding(policy: AggregationPolicy, estimator: Fitted, data: Transitions, place: bool = True) -> Iterator[None]:
+    """Remember ``data``, ``place`` the cells anew, and fit the values. An error in the block undoes everything."""
     task, partition, n = policy.task, policy.partition, len(data.reward)
     with all_or_nothing(estimator, partition, task, policy.arguments), one_thread():
         needed = min(len(estimator.memory) + n, estimator.max_remembered)
         task.buffer_size = policy.arguments.buffer_size = max(task.buffer_size, needed)
         task.fixed, task.epsilon, task.randomness = False, 0.0, RANDOMNESS * estimator.factored
+        task.logged, task.demonstrated = place, task.demonstrated or place
         for name in ("sample", "sample_times", "extremes", "extreme_times"):  # these are written in place
             setattr(partition, name, getattr(partition, name).copy())
         partition.gather(data.obs)
         estimator.memory = Memory.of(task.buffer_size, estimator.memory.transitions, estimator.vetted(data))
         estimator.seen += n
+        if place:
+            with estimator.remembering(PLACING_ROWS):
+                for _ in range(PLACINGS):
+                    estimator.adapt()
+            partition.postpone(FIRST_ADAPTATION)
+        converge(estimator)
         yield
-        # A kernel fit acts on the mean of its last fits. A table needs more sweeps, since nothing smooths its values.
-        for _ in range(2 if estimator.smooths else 8):
-            estimator.refit()
+        task.logged = False
 
 
-@contextmanager
-def fitting(policy: AggregationPolicy, estimator: Fitted, data: Transitions, labels: np.ndarray) -> Iterator[None]:
-    """As :func:`adding`, with the cells placed for taking the actions ``labels``. The block may improve on that."""
-    with adding(policy, estimator, data):
-        x, labels = demonstrations(estimator, data.obs, labels)
-        if estimator.anchor is not None:
-            shown = estimator.anchor.shown.transitions
-            x, labels = np.r_[shown.obs, x], np.r_[shown.action, labels]
-        with estimator.remembering(ROUGH_ROWS):
-            place_cells(estimator, x, labels)
-        yield
-    policy.explorer.stay_near()
-    policy.partition.postpone(FIRST_ADAPTATION)
+def converge(estimator: Fitted) -> None:
+    """Refit until the values have settled. A table needs more sweeps than kernels, since nothing smooths its values."""
+    for _ in range(2 if estimator.smooths else 8):
+        estimator.refit()
 
 
-def demonstrations(estimator: Fitted, x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The states and actions that a clone is fitted to: an even sample, and for continuous commands more around those."""
-    readings = estimator.partition.readings()
-    sound = np.flatnonzero(~outside(x, readings.real))
-    rows = np.union1d(sound[evenly(x[sound], DEMONSTRATIONS)], readings.rare(x))
-    x, labels = x[rows], labels[rows]
-    if not estimator.smooths or estimator.actions.levels.any():
-        return x, labels
-    more, commands = around(x, labels)
-    # Other partitions may refuse a state beyond the logged ones, such as a negative one.
-    kept = estimator.partition.movable | ((more >= x.min(axis=0)) & (more <= x.max(axis=0))).all(axis=1)
-    return np.r_[x, more[kept]], np.r_[labels, commands[kept]]
+def steps_shown(data: Transitions, n_envs: int = 1) -> Demonstrations:
+    """The states and actions of ``data``. A state's mask was stored with the step that led to it."""
+    masks = np.roll(data.next_mask, data.follow.max() or n_envs, axis=0)
+    return Demonstrations(data.obs, data.action, masks)
 
 
-def place_cells(estimator: Fitted, x: np.ndarray, labels: np.ndarray) -> None:
-    """Anchor to demonstrations, and adapt the cells to them."""
-    stride = len(x) // (2 * ROUGH_ROWS) + 1 if estimator.smooths else 1
-    estimator.hold_to(x[::stride], labels[::stride])
-    for _ in range(PLACINGS):
-        estimator.adapt()
-    estimator.hold_to(x, labels)
+def with_earlier(policy: AggregationPolicy, x: np.ndarray, shown: Demonstrations) -> Demonstrations:
+    """``shown``, and if the policy came from earlier demonstrations, its own actions at their states ``x``."""
+    if not (policy.contest.demonstrated and len(x)):
+        return shown
+    x = x[evenly(x, DEMONSTRATIONS)]
+    earlier = x, policy.actor.best(x), np.ones((len(x), shown.masks.shape[1]), bool)
+    return Demonstrations(*map(np.concatenate, zip(earlier, shown, strict=True)))
 
 
-def copy_habit(estimator: Fitted) -> None:
-    """Shape the cells to the demonstrations, and make their usual action, without its noise, the one to stay near."""
-    with estimator.remembering(ROUGH_ROWS):
-        estimator.refine(1.0)
-    estimator.hold_to(estimator.habit.x, estimator.habit.usual_action)
+class Clone:
+    """
+    ``actor`` takes the actions ``shown``: a gain schedule, or a table where the estimator is one.
+
+    :ivar shown: those that it was fitted to: an even sample, without glitches
+    """
+
+    def __init__(self, estimator: Fitted, shown: Demonstrations, rng: np.random.Generator) -> None:
+        partition, actions = estimator.partition, estimator.actions
+        self.actor: GainSchedule | Function
+        if actions.listed and not estimator.smooths:
+            blank = Table.zero(partition, actions)
+            cells, self.shown = partition.locate(shown.x), shown
+            shares = cell_means(actions.loads(shown.action), cells, blank.values)
+            self.actor = replace(blank, values=shares, visits=shares * np.bincount(cells, minlength=len(shares))[:, None])
+            return
+        readings = partition.readings()
+        sound = np.flatnonzero(~outside(shown.x, readings.real))
+        self.shown = shown = shown.rows(np.union1d(sound[evenly(shown.x[sound], DEMONSTRATIONS, rng)], readings.rare(shown.x)))
+        shown = shown._replace(masks=shown.masks | (actions.loads(shown.action) > 0)) if shown.masks.size else shown
+        self.units = Units.of(shown.x, shown.action, actions, rarity(shown.x), partition.ignored)
+        self.table = clone(shown, actions, self.units, partition.max_cells, rng)
+        self.actor = self.units.schedule(tables.plain(self.table), actions, partition.taming.table[:2])

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_stateagg._utils.state import FORMAT_VERSION, State, check_version
+from sb3_stateagg._utils.state import FORMAT_VERSION, State, check_version, prefixed
+from sb3_stateagg.actors import Kept
+from sb3_stateagg.agent.turns import KEPT, Turns
 from sb3_stateagg.partitions.files import migrate_partition
 from sb3_stateagg.values import ESTIMATORS
 from sb3_stateagg.values.actions import RATES
@@ -46,6 +48,7 @@ def migrate(state: State, noise: float) -> State:
             parts = _from_format_1(parts, noise)
         for each in parts.values():
             _from_format_2(each)
+        parts = _with_contest(parts)
     except KeyError as error:
         raise ValueError(f"{error} is missing") from None
     migrated = {f"{part}.{key}": array for part, arrays in parts.items() for key, array in arrays.items() if key}
@@ -79,13 +82,34 @@ def _from_format_2(part: State) -> None:
         part |= {"real_rewards": NO_REWARDS.copy(), "changed": np.zeros((0, 3))}
 
 
+def _with_contest(parts: dict[str, State]) -> dict[str, State]:
+    """
+    Format 2 kept a policy near demonstrations by a *pull*: more weights for the scores, in choosing only.
+
+    The function with its pull added becomes the kept policy, which the demonstrations are no longer needed for.
+    """
+    turns, kept = Turns(), dict.fromkeys(Kept.learned, np.array(False))
+    for function in parts.values():
+        if (pull := function.pop("pull", np.zeros(0))).size:
+            (partition,) = [each for each in parts.values() if "centres" in each]
+            key = "weights" if "weights" in function else "values"
+            pulled = function | {key: function[key] + (np.vstack([0 * pull[:1], pull]) if key == "weights" else pull)}
+            kept = (
+                dict.fromkeys(Kept.learned, np.array(True)) | prefixed("function", pulled) | prefixed("partition", partition)
+            )
+            turns.begin(KEPT, len(parts.get("anchor", {}).get("x", ())))
+    seen = next((each["seen"] for each in parts.values() if "until_due" in each), np.array(0))
+    planner = {"origin": seen, "trained_at": seen, "effort": np.array(1.0), "error": np.array(1.0)}
+    contest = {"planner": planner, "kept": kept, "turns": turns.state_dict()}
+    return {name: each for name, each in parts.items() if name != "anchor"} | contest
+
+
 def _migrate_estimator(old: State, partition: State, noise: float) -> State:
     fitted, smooth = "seen" in old, "weights" in old
     new: State = {
         key: old[key] for key in ("n_updates", "loss", "visits", "values", "seen", "until_due", "fitted_at") if key in old
     }
     new |= {"offset": old.get("offset", np.array(0.0)), "softness": np.array(0.0), "temperatures": np.zeros(len(RATES))}
-    new["pull"] = np.zeros(0)
     if not fitted:
         new["ordinary"] = np.array([-np.inf, np.inf, -1.0, 0.0])
     if smooth:

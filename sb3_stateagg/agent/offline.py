@@ -6,19 +6,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tqdm.auto import tqdm
 
-from sb3_stateagg.agent.fitting import DEMONSTRATIONS, adding, copy_habit, fitter, fitting
+from sb3_stateagg.actors import GainSchedule
+from sb3_stateagg.agent.contest import record_of
+from sb3_stateagg.agent.fitting import Clone, adding, converge, fitter, steps_shown, with_earlier
+from sb3_stateagg.agent.imitation import distil
 from sb3_stateagg.agent.masks import nearest_masks
-from sb3_stateagg.agent.rehearsal import rehearse
+from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.codebook import Codebook
+from sb3_stateagg.planning.coverage import evenly
+from sb3_stateagg.planning.evidence import Evidence
+from sb3_stateagg.planning.units import Experience
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.values import Fitted, FittedGP, Memory, Transitions
-from sb3_stateagg.values.coverage import evenly
-from sb3_stateagg.values.habit import Habit
+from sb3_stateagg.values import Fitted, Function, Memory, Table, Transitions
+from sb3_stateagg.values.actions import differs
 
 if TYPE_CHECKING:
     from sb3_stateagg.data import Log
 
-PLACING_ROWS = 16_384  # values that shape the cells are fitted to so many
+RANDOM = 0.85  # a log is random play if its clone errs nearly as much as it would on uniformly random actions
+LEAST_RANDOM = 200  # with fewer rows, a poor clone proves nothing
+COMMON = 0.5  # a table may choose an action that the log took this often in the cell, relative to its usual one
 
 
 @dataclass(frozen=True)
@@ -69,92 +76,96 @@ def transitions_of(log: "Log", policy: AggregationPolicy, inferred: bool = False
 
 def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: bool = False) -> FitReport:
     """
-    Copy the policy behind ``data``, and improve on it as far as the evidence goes.
+    Clone the behaviour policy of ``data``, and improve on it as far as the evidence goes.
 
     A model with more experience of its own than that keeps its policy, and only learns from the transitions.
     """
-    estimator, rows = fitter(policy, "fit"), len(data.reward)
-    if (estimator.anchor is None or estimator.anchor.proven) and policy.explorer.steps >= rows:
-        with adding(policy, estimator, data):
-            known = estimator.memory.transitions
-            if estimator.smooths and not known.next_mask.size:  # the log's states would draw the fit away from the policy's
-                estimator.keep_policy(known.obs[evenly(known.obs, DEMONSTRATIONS)])
-                assert estimator.anchor is not None
-                estimator.anchor.proven = True
-            shown = evenly(data.obs, DEMONSTRATIONS)
-            habit = Habit(policy.function, data.obs[shown], data.action[shown], None)
-            evidence = habit.evidence
-    else:
-        habit, evidence = _start_from(policy, estimator, data, progress_bar)
-    report = FitReport(rows, min(len(estimator.memory), rows), evidence, habit.departure(policy.function))
-    if progress_bar:
-        tqdm.write(str(report))
-    return report
-
-
-def _start_from(policy: AggregationPolicy, estimator: Fitted, data: Transitions, progress_bar: bool) -> tuple[Habit, float]:
-    """Returns what the log usually did, and the share of its states with evidence about other actions."""
-    with tqdm(total=4, desc="Placing cells", disable=not progress_bar) as bar:
+    estimator, rows, rng = fitter(policy, "fit"), len(data.reward), policy.explorer.rng
+    starts, earlier = policy.explorer.steps < rows, estimator.memory.transitions.obs
+    with tqdm(total=3, desc="Fitting values", disable=not progress_bar) as bar, adding(policy, estimator, data, starts):
 
         def begin(step: str) -> None:
             bar.update()
             bar.set_description(step)
 
-        with fitting(policy, estimator, data, data.action):
-            begin("Copying the log")
-            habit, simulable = estimator.habit, estimator.smooths and not data.terminated.all()
-            evidence = habit.evidence
-            if simulable and not habit.random:
-                copy_habit(estimator)
-            else:
-                _follow_values(estimator, habit.x, habit.action)
-            begin("Improving on it")
-            if simulable and isinstance(estimator, FittedGP) and not data.next_mask.size:  # a simulator knows no masks
-                evidence = max(evidence, rehearse(estimator, habit.random))
-            begin("Fitting values")
+        begin("Copying the log")
+        shown = steps_shown(data)
+        clone = Clone(estimator, with_earlier(policy, earlier, shown) if starts else shown, rng)
+        begin("Improving on it" if starts else "Weighing the evidence")
+        improve = _improved_schedule if isinstance(clone.actor, GainSchedule) else _improved_table
+        actor, evidence = improve(estimator, clone, starts, rng)
+        if starts:
+            policy.contest.start_from(actor, estimator.seen, rows)
         begin("Done")
-    return habit, evidence
+    x, _, masks = shown.rows(evenly(shown.x, 4096))
+    departure = float(differs(policy.actor.best(x, masks), clone.actor.best(x, masks)).mean())
+    report = FitReport(rows, min(len(estimator.memory), rows), evidence, departure)
+    if progress_bar:
+        tqdm.write(str(report))
+    return report
+
+
+def _improved_schedule(
+    estimator: Fitted, clone: Clone, wanted: bool, rng: np.random.Generator
+) -> tuple[GainSchedule | Function, float]:
+    """The policy to take, and the share of states with evidence about other actions."""
+    (data, fences, _), actions = record_of(estimator), estimator.actions
+    units = clone.units.with_outcomes(data, np.ones(len(data.obs)))
+    evidence = Evidence(data, Experience.of(data, actions, units, cautious=True), clone.table, rng)
+    actors: list[GainSchedule | Function] = [clone.actor, estimator.function]
+    improves = wanted and not data.next_mask.size  # the models know no masks
+    best = evidence.improved(actors[0], actors[1:], estimator.task.gamma, fences) if improves else None
+    # Random play has no record to defend, so there the values need no proof.
+    return best or (estimator.function if _is_random(clone) else clone.actor), evidence.known
+
+
+def _improved_table(estimator: Fitted, clone: Clone, wanted: bool, rng: np.random.Generator) -> tuple[Function, float]:
+    """The same for a table: in each cell, the best of the actions that the log often took there."""
+    table, whole = clone.actor, estimator.memory
+    assert isinstance(table, Table)
+    shares, partition, data = table.values, estimator.partition, whole.transitions
+    allowed = shares > 0 if _is_random(clone) else shares >= COMMON * shares.max(axis=1, keepdims=True)
+    allowed |= ~allowed.any(axis=1, keepdims=True)
+    evidence = float(table.visits[(shares > 0).sum(axis=1) > 1].sum() / table.visits.sum())
+    if wanted:  # the values of actions that lead on to those alone
+        masks = allowed[partition.locate(data.next_obs)]
+        if data.next_mask.size:
+            masks = np.where((masks & data.next_mask).any(axis=1, keepdims=True), masks & data.next_mask, data.next_mask)
+        estimator.memory = Memory.of(whole.capacity, data._replace(next_mask=masks))
+        converge(estimator)
+        estimator.memory = whole
+    values = cell_means(estimator.function.scores(data.obs), partition.locate(data.obs), 0 * shares)
+    return replace(table, values=values - ~allowed * (np.ptp(values) + 1) * (2 - shares)), evidence
+
+
+def _is_random(clone: Clone) -> bool:
+    """Whether the actions hardly depend on the state."""
+    (x, action, masks), actions = clone.shown, clone.actor.actions
+    best = clone.actor.best(x, masks)
+    if actions.levels.any():
+        random = actions.greedy(np.random.default_rng(0).random((len(x), actions.width)), masks)
+        return len(x) >= LEAST_RANDOM and bool((best != action).mean() > RANDOM * (best != random).mean())
+    return len(x) >= LEAST_RANDOM and bool((np.square(best - action).mean(axis=0) >= RANDOM / 3).all())
 
 
 def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
-    """Fit ``new``, which has an env's spaces, to the log that ``old`` was fitted to."""
+    """Give ``new``, which has an env's spaces, the policy that ``old`` learned from a log."""
     _check_sizes((len(old.observations.coordinates), len(old.action_codec.low)), new, "env")
-    if not old.memory or old.anchor is None:
+    if not old.memory:
         raise ValueError("The env's spaces differ from the log's, and the model was saved without the log: fit it again.")
-    data, estimator = old.memory.transitions, fitter(new, "set_env")
-    new.partition.check(data.obs, "the log's transition")
-
-    def recoded(action: np.ndarray) -> np.ndarray:
-        return new.action_codec.encode(old.action_codec.decode(action))
-
-    columns = {"terminated": data.terminated, "follow": data.follow, "greedy": data.greedy, "next_mask": data.next_mask}
-    data = Transitions.of(data.obs, recoded(data.action), data.reward, data.next_obs, **columns)
-    alike = old.layout() == new.layout() and np.array_equal(old.task.actions.levels, new.task.actions.levels)
-    if alike and isinstance(new.partition, Codebook) and not old.anchor.logged:  # only bounds differ, so keep what was learned
+    new.partition.check(old.memory.transitions.obs, "the log's transition")
+    ours, theirs = old.action_codec, new.action_codec
+    if (
+        old.layout() == new.layout()
+        and np.array_equal([ours.low, ours.high], [theirs.low, theirs.high])
+        and isinstance(new.partition, Codebook)
+    ):
         new.load_state_dict(old.state_dict())
-        estimator.memory, shown = Memory.of(new.task.buffer_size, data), old.anchor.shown.transitions
-        estimator.anchor = replace(old.anchor, shown=Memory(old.anchor.shown.capacity))
-        estimator.anchor.add(shown.obs, recoded(shown.action))
         new.task.randomness = old.task.randomness
-        estimator.refit()
         return
     if old.partition.frozen:
         new.partition.adopt(old.partition)
-    if old.anchor.logged:
-        fit_transitions(new, data)
-    else:
-        with fitting(new, estimator, data, recoded(old.function.best(data.obs))):
-            copy_habit(estimator)
-
-
-def _follow_values(estimator: Fitted, x: np.ndarray, action: np.ndarray) -> None:
-    """Let the values choose among the actions that were tried near each state."""
-    estimator.hold_to(x, action, logged=True)
-    with estimator.remembering(PLACING_ROWS):
-        for _ in range(1 if estimator.smooths else 8):
-            estimator.refit()
-            estimator.refit()
-            estimator.adapt()
+    distil(old, new, 1, lambda action: theirs.encode(ours.decode(action)))
 
 
 def _check_sizes(logged: tuple[int, int], policy: AggregationPolicy, owner: str) -> None:

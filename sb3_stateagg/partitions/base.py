@@ -246,15 +246,6 @@ class Partition(Settings, Stateful, ABC):
         if self.on_change is not None:
             self.on_change(np.zeros(self.n_cells, np.int64))
 
-    @property
-    def movable(self) -> bool:
-        """Whether :meth:`move` may put the centres anywhere."""
-        return False
-
-    def move(self, centres: np.ndarray) -> None:
-        """Replace the centres. The caller sees to it that values follow."""
-        raise NotImplementedError
-
     def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Lower (included) and upper (excluded) corners of the cells, if they are boxes."""
         return None

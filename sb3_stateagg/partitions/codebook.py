@@ -59,14 +59,6 @@ class Codebook(Partition):
         return cells
 
     @property
-    def movable(self) -> bool:
-        return self.code == SQUARED_EUCLIDEAN
-
-    def move(self, centres: np.ndarray) -> None:
-        self.centres = centres
-        self._index()
-
-    @property
     def _tames(self) -> bool:
         return self.standardize and self.code == SQUARED_EUCLIDEAN and self.precision is None
 

@@ -166,6 +166,11 @@ def _outlook(
         out[0, i], out[1, i], out[2, i] = best_sum, mean_sum + epsilon * (uniform_sum - mean_sum), spread / len(levels)
 
 
+def differs(action: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Which rows of two batches of actions differ noticeably: in a choice, or by 2.5% of a command's range."""
+    return (np.abs(action - other).reshape(len(action), -1) > 0.05).any(axis=1)
+
+
 class Outlook(NamedTuple):
     """What a policy makes of each state's scores."""
 
@@ -270,16 +275,6 @@ class ActionSet:
         loads = self.loads(action)
         loads[:, self.firsts[self.levels == 0] + 1] = 0
         return loads
-
-    def expected_loads(self, scores: np.ndarray, slips: np.ndarray) -> np.ndarray:
-        """
-        The mean :meth:`linear_loads` of a policy whose ``scores`` are logits, and commands before clipping.
-
-        :param slips: per factor, the chance of a uniformly random choice
-        """
-        odds = np.exp(scores - self.per_score(self.per_factor(np.maximum, scores)))
-        chances = odds * self.per_score((1 - slips) / self.per_factor(np.add, odds))
-        return np.where(self.choices, chances + self.per_score(slips / self.sizes), scores.clip(-1, 1))
 
     def per_factor(self, reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
         """Rows in the layout of the scores, reduced to a number for each factor."""

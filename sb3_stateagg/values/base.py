@@ -34,6 +34,8 @@ class Task:
     fixed: bool = False
     #: Learning began from demonstrations, so most remembered states may sit at a set point.
     demonstrated: bool = False
+    #: A log is being fitted, in which later transitions are no better than earlier ones.
+    logged: bool = False
     #: How it explores now: the chance of a uniformly random action, and the randomness of its Boltzmann choice.
     epsilon: float = 0.0
     randomness: float = 0.0
@@ -77,11 +79,6 @@ class Estimator(Settings, Stateful, ABC):
     def holds_cells(self) -> bool:
         """Whether the cells must stay as they are for now, since there is too little data to learn the values again."""
         return False
-
-    @property
-    def daring(self) -> float:
-        """The share of the scheduled exploration rate that is safe for now."""
-        return 1.0
 
     def changed_rewards(self) -> dict[str, np.ndarray]:
         """By what became of them, the rewards that were not learned as they came: a row each, of its age and its value."""

@@ -15,11 +15,9 @@ from sb3_stateagg.partitions.base import SAMPLES_PER_CELL
 from sb3_stateagg.partitions.glitches import ALIKE
 from sb3_stateagg.partitions.notices import CLIPPED, EVENED
 from sb3_stateagg.settings import setting
-from sb3_stateagg.values.anchor import Anchor
 from sb3_stateagg.values.base import MAX_GLITCHES, Estimator
 from sb3_stateagg.values.costs import Fines, evened, outsized
 from sb3_stateagg.values.functions import Function
-from sb3_stateagg.values.habit import Habit
 from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.memory import Memory, Transitions
 from sb3_stateagg.values.screening import NO_REWARDS, Screened, drift_in, real_readings, real_rewards, screen
@@ -27,8 +25,6 @@ from sb3_stateagg.values.targets import Backup, Targets
 
 MAX_REFITS_PER_MEMORY = 50  # bounds the cost of refits per transition, however large the memory
 SOFTNESS = 2.5  # in temperatures at which actions have a fifth of the variance of random ones
-FEW_CELLS = 64
-CLEAR_LOGIT = 20.0  # what a typical difference between values becomes in a clone
 FATES = CLIPPED, EVENED
 RECENT = 2000  # transitions on whose states the temperatures are set
 
@@ -41,7 +37,6 @@ class Batch(NamedTuple):
     loose: np.ndarray  #: next states from which no remembered transition starts
     #: Batches of one edition begin with the same rows and weights, so work on those can be kept.
     edition: tuple
-    ordered: bool  #: later transitions come from better policies, which is not so in a log
     fines: Fines | None = None  #: the rewards in ``data`` that stand for larger costs
 
 
@@ -53,9 +48,6 @@ class Solver(Protocol):
 
     def fit(self, backup: Backup) -> None:
         """Fit a target for each transition."""
-
-    def pull(self, function: Function) -> np.ndarray:
-        """The pull of ``function`` at the same states as :meth:`predict`."""
 
     def function(self) -> Function:
         """The result."""
@@ -90,8 +82,6 @@ class Fitted(Estimator):
         self.until_due = min(self.task.train_freq, 100)
         self.real_rewards = NO_REWARDS  # the range that was found real before the memory was thinned
         self.changed = np.zeros((0, 3))  # for each that was changed then: its time, its value, and its place in FATES
-        self.anchor: Anchor | None = None
-        self._habit: Habit | None = None
         self.remember(Memory(self.task.buffer_size))
 
     def remember(self, memory: Memory) -> None:
@@ -180,41 +170,13 @@ class Fitted(Estimator):
         with all_or_nothing(self), one_thread():
             self.function = self._refitted(self.function)
 
-    @property
-    def habit(self) -> Habit:
-        """The anchor's demonstrations on the present cells."""
-        assert self.anchor is not None
-        with one_thread():
-            self._habit = self.anchor.habit(self.function, self._habit)
-        return self._habit
-
-    def hold_to(self, x: np.ndarray, action: np.ndarray, logged: bool = False) -> None:
-        """Replace the anchor. The policy follows at the next refit."""
-        self.anchor = Anchor.to(x, action, logged, self.seen)
-
-    def keep_policy(self, x: np.ndarray) -> None:
-        """Anchor to the present policy, at the states ``x``."""
-        function, actions = self.function, self.actions
-        action, preferences = function.best(x), function.preferences(x)
-        logits = preferences * (CLEAR_LOGIT / (actions.gaps(preferences) or 1.0))
-        guess = np.where(actions.choices, logits, actions.linear_loads(action))
-        self.hold_to(x, action)
-        self._habit = Habit(function, x, action, guess)
-
-    def keep_clone(self, clone: Function, x: np.ndarray) -> None:
-        """Anchor to ``clone``, a function on the present cells like ``Habit.clone``, at the states ``x``."""
-        action = clone.best(x)
-        self.hold_to(x, action)
-        self._habit = Habit(self.function, x, action, clone.scores(x))
-        self._habit.clone = clone
-
     @contextmanager
-    def remembering(self, most: int, room: int = 0) -> Iterator[None]:
-        """Inside the block, the memory holds only about ``most`` of its rows, with ``room`` for more that are then dropped."""
+    def remembering(self, most: int) -> Iterator[None]:
+        """Inside the block, the memory holds only about ``most`` of its rows."""
         whole, real = self.memory, self._mended(self.memory.transitions)
         few = real._replace(reward=evened(real, self.actions.listed, False)[0]).thinned(most)
         try:
-            self.memory = Memory.of(len(few.reward) + room, few)
+            self.memory = Memory.of(len(few.reward), few)
             yield
         finally:
             self.memory = whole
@@ -224,24 +186,13 @@ class Fitted(Estimator):
         if self.partition.adapt(self.guide()) is None:
             self.refit()
 
-    def refine(self, effort: float) -> None:
-        """Shape the cells to the anchor's actions by gradient descent, if kernels. Then refit. ``effort`` is up to 1."""
-        self.refit()
-
     def _refitted(self, function: Function) -> Function:
         if not len(self.memory):
-            return self.anchor.hold(function, self.anchor.habit(function, None), self.seen) if self.anchor else function
+            return function
         batch, successor = self._batch()
         solver = self._solver(function, batch)
-        if self.anchor is not None:
-            self.anchor = self.anchor.following(self.function, self.memory.transitions, self.seen, self.smooths)
-            if self.anchor is not None:
-                self._habit = self.anchor.habit(function, self._habit)
-            if self.anchor is None or function.pull is None:  # the pull must go, or new cells have lost it
-                function = self._tempered(function, batch.data)
-        pull = None if function.pull is None else solver.pull(function)
         traces = self.trace, self._stale_trace()
-        targets = Targets(batch.data, successor, self.task, function, pull, *traces, self.smooths, batch.fines)
+        targets = Targets(batch.data, successor, self.task, function, *traces, self.smooths, batch.fines)
         for _ in range(self.sweeps):
             backup = targets(*solver.predict())
             solver.fit(backup)
@@ -252,17 +203,12 @@ class Fitted(Estimator):
         return self._tempered(function, batch.data)
 
     def _tempered(self, function: Function, data: Transitions) -> Function:
-        """``function`` with the softness and the temperatures that suit the recent states, and with the anchor's pull."""
+        """``function`` with the softness and the temperatures that suit the recent states."""
         recent = data.rows(np.arange(len(data.reward))[-RECENT::8])
         function = replace(
-            function, pull=None, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask)
+            function, temperatures=self.actions.temperatures(function.scores(recent.next_obs), recent.next_mask)
         )
-        function = replace(function, softness=SOFTNESS * function.temperature(0.2))
-        if self.anchor is None or self._habit is None:
-            return function
-        function = self.anchor.hold(function, self._habit, self.seen)
-        temperatures = self.actions.temperatures(function.preferences(recent.next_obs), recent.next_mask, function.softness)
-        return replace(function, temperatures=temperatures)
+        return replace(function, softness=SOFTNESS * function.temperature(0.2))
 
     def _batch(self) -> tuple[Batch, np.ndarray]:
         """The inherited evidence, then the memory; and where each row's next state is."""
@@ -274,9 +220,8 @@ class Fitted(Estimator):
             data, weights = self.inheritance.rows.before(data), np.r_[share * self.inheritance.weights, weights]
             fines = fines and fines._replace(rows=fines.rows + len(self.inheritance.weights))
         successor, loose = data.successors()
-        ordered = self.anchor is None or self.anchor.slack(self.seen) > 0
         edition = self.memory, self.memory.n_thinnings, share
-        return Batch(data, weights, data.next_obs[loose], edition, ordered, fines), successor
+        return Batch(data, weights, data.next_obs[loose], edition, fines), successor
 
     @property
     def max_remembered(self) -> int:
@@ -293,24 +238,12 @@ class Fitted(Estimator):
 
     @property
     def holds_cells(self) -> bool:
-        if (anchor := self.anchor) is not None and 2 * self.partition.n_cells >= self._affordable_cells:  # or they must grow
-            # A few cells copy a controller well only as gradient descent shaped them, and an adaptation would undo that.
-            shaped = self.smooths and self.partition.movable and self.partition.max_cells <= FEW_CELLS
-            if anchor.proven or (shaped and 0 < anchor.slack(self.seen) < 1):
-                return True
         return self.inheritance is not None and self.inheritance.share(self.seen) == 1
 
     @property
     def _affordable_cells(self) -> int:
         """As many as the transitions so far can support."""
         return min(self.partition.max_cells, self.seen // SAMPLES_PER_CELL)
-
-    @property
-    def daring(self) -> float:
-        # A clone's choices are random only where it is unsure, but noise on a command can carry a plant off its states.
-        if self.anchor is None or self.anchor.logged or self.actions.levels.any():
-            return 1.0
-        return 0.05 + 0.3 * self.anchor.slack(self.seen)
 
     def _interval(self) -> int:
         return self.task.train_freq
@@ -322,7 +255,6 @@ class Fitted(Estimator):
 
     def _restore_from(self, state: State) -> None:
         super()._restore_from(state)
-        self.anchor = self._habit = None
         self.remember(Memory(self.task.buffer_size))
 
     @abstractmethod

@@ -1,12 +1,11 @@
 """A sparse Gaussian process with the cells' centres as inducing points, refitted on remembered transitions."""
 
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from sb3_stateagg._utils.state import State, all_or_nothing
+from sb3_stateagg._utils.state import State
 from sb3_stateagg._utils.threads import one_thread
 from sb3_stateagg.partitions import Guide
 from sb3_stateagg.settings import setting
@@ -21,7 +20,6 @@ from sb3_stateagg.values.targets import Backup
 MAX_CACHED_FEATURES = 2**30  # 4 GiB
 MIN_GUIDED_CELLS = 16
 POINTS_PER_CELL = 16
-DEMONSTRATED_SHARE = 0.4  # of the points that place the cells, at the least, while there is an anchor
 #: With a share u of the returns' variance due to chance, the penalty grows by 4 u^2 and the widths by a factor 1 + 5 u.
 NOISY_PENALTY, NOISY_WIDTH = 4.0, 5.0
 MAX_CHANCE = 0.25
@@ -85,13 +83,8 @@ class FittedGP(Fitted):
             self._needed = distinct
             return Guide(distinct)
 
-        size, anchor = min(max(POINTS_PER_CELL * cells, 1024), self.seen), self.anchor
-        sample, functions = guidance.draw_by_need(points, *self._judged, self.chance, size, rng), [self.latest]
-        habit, slack = (self._habit, anchor.slack(self.seen)) if anchor else (None, 0.0)
-        if anchor and habit and not anchor.frees(habit) and isinstance(habit.clone, Expansion):
-            # Cells must also serve the demonstrations; and only those, until the model has experience of its own.
-            sample = guidance.mix_in(sample, habit.x, habit.need, max(1 - slack, DEMONSTRATED_SHARE), rng)
-            functions = [habit.clone, *functions * (slack > 0.01)]
+        size = min(max(POINTS_PER_CELL * cells, 1024), self.seen)
+        sample = guidance.draw_by_need(points, *self._judged, self.chance, size, rng)
         if self.inheritance is not None and (share := self.inheritance.share(self.seen)):
             inherited = self.actions.taken(self.inheritance.rows.obs, self.inheritance.rows.action)
             weights = self.inheritance.weights
@@ -100,28 +93,14 @@ class FittedGP(Fitted):
         if len(self.latest.basis) < min(MIN_GUIDED_CELLS, self.partition.max_cells):
             return Guide(sample)
         with one_thread():
-            slopes = tuple(each for function in functions for each in guidance.slopes_of(function, sample))
-        haste = guidance.haste(self.seen)
-        if anchor and slack:  # the model's own experience is still young
-            haste *= min(1.1 - anchor.since / self.seen, 1)
-        demonstrated = habit is not None or self.task.demonstrated
-        return Guide(sample, slopes, haste, sets_tails=demonstrated)
+            slopes = guidance.slopes_of(self.latest, sample)
+        return Guide(sample, slopes, guidance.haste(self.seen), sets_tails=self.task.demonstrated)
 
     def repartition(self, parents: np.ndarray) -> None:
         if self.tabular:
             self._rebase(parents, Basis.apart(self.partition, self.length_scale))
         else:
             self._rebase(parents, Basis.of(self.partition, self.length_scale * (1 + NOISY_WIDTH * self.chance)))
-
-    def refine(self, effort: float) -> None:
-        if self.anchor is None or self.tabular or self.partition.frozen:
-            return super().refine(effort)
-        with all_or_nothing(self, self.partition), one_thread():
-            habit = self._habit = copy(self.habit)
-            habit.clone = clone = habit.refined(effort, self.partition.movable)  # the next habit starts from it
-            if self.partition.movable:
-                self.partition.move(clone.basis.points)
-            self._rebase(np.arange(len(clone.basis)), clone.basis)
 
     def _rebase(self, parents: np.ndarray, basis: Basis) -> None:
         """Fit each function's old values with the new kernels, and refit."""
@@ -186,7 +165,7 @@ class FittedGP(Fitted):
         rows = slice(len(design.weights), None)
         new, weights = data.rows(rows), batch.weights[rows]
         design.visits += np.bincount(self.partition.locate(actions.taken(new.obs, new.action)), weights, len(basis))
-        if batch.ordered and not self.tabular:
+        if not (self.tabular or self.task.logged):
             weights = weights * design.recency(np.arange(len(data.action))[rows] - (len(data.action) - len(self.memory)))
         design.extend(new.obs, new.action, weights, None if self._trend is None else self._trend.residuals(new))
         self._design, design.edition = design, batch.edition

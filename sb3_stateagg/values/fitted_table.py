@@ -35,10 +35,6 @@ class TableSolver:
         totals = np.bincount(self.entries, self.weights * backup.returns, self.values.size).reshape(self.values.shape)
         np.divide(totals, self.visits, out=self.values, where=self.visits > 0)
 
-    def pull(self, function: Function) -> np.ndarray:
-        assert function.pull is not None
-        return function.pull.take(self.cells, axis=0)
-
     def function(self) -> Table:
         return replace(self.table, values=self.values, visits=self.visits)
 

@@ -39,20 +39,14 @@ class Function(ABC):
     softness: float = 0.0
     #: The Boltzmann temperature for each of ``RATES``.
     temperatures: np.ndarray = field(default_factory=lambda: np.zeros(len(RATES)))
-    #: What keeps the policy near demonstrations, if there are any: more weights for the scores, in choosing only.
-    pull: np.ndarray | None = None
 
     @abstractmethod
     def scores(self, x: np.ndarray) -> np.ndarray:
         """Shape (n, ``actions.width``)."""
 
-    @abstractmethod
     def preferences(self, x: np.ndarray) -> np.ndarray:
-        """The scores by which actions are chosen: :meth:`scores`, with the pull."""
-
-    @abstractmethod
-    def pulled(self: F, towards: "Function", strength: float) -> F:
-        """This function, with a pull of ``strength`` times the scores of ``towards``."""
+        """The scores by which it acts, as every :class:`~sb3_stateagg.actors.Actor` has them."""
+        return self.scores(x)
 
     def base(self, x: np.ndarray) -> np.ndarray:
         """What the values of all actions share."""
@@ -64,7 +58,7 @@ class Function(ABC):
 
     def best(self, x: np.ndarray, masks: np.ndarray = NO_MASKS) -> np.ndarray:
         """The greedy action in each state."""
-        return self.actions.greedy(self.preferences(x), masks, self.softness)
+        return self.actions.greedy(self.scores(x), masks, self.softness)
 
     def cells(self, x: np.ndarray) -> np.ndarray:
         """One cell per state: with joint codevectors, the one that goes with the best action."""
@@ -87,7 +81,7 @@ class Function(ABC):
     def remap(self: F, partition: Partition, parents: np.ndarray) -> F:
         """This function on new cells, each with the old cell that it inherits from."""
         visits = self.visits[parents] / np.bincount(parents)[parents, None]
-        return replace(self, partition=copy(partition), visits=visits, pull=None)
+        return replace(self, partition=copy(partition), visits=visits)
 
     def state(self) -> State:
         """Everything but the partition and the actions, under the keys of the file format."""
@@ -129,20 +123,6 @@ class Table(Function):
     def scores(self, x: np.ndarray) -> np.ndarray:
         return self._read(x, self.values)
 
-    @property
-    def policy_values(self) -> np.ndarray:
-        """``values`` with the pull."""
-        return self.values if self.pull is None else self.values + self.pull
-
-    def preferences(self, x: np.ndarray) -> np.ndarray:
-        return self._read(x, self.policy_values)
-
-    def pulled(self, towards: Function, strength: float) -> "Table":
-        assert isinstance(towards, Table)
-        # An action that was never tried in a cell has no evidence for it at all.
-        untried = (self.visits == 0) & (towards.values == 0)
-        return replace(self, pull=strength * towards.values - untried * (2 * np.ptp(self.values)))
-
     def _read(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         return values.take(self.partition.locate(self.actions.points(x)), axis=0).reshape(len(x), self.actions.width)
 
@@ -153,11 +133,11 @@ class Table(Function):
         return replace(super().remap(partition, parents), values=self.values[parents])
 
     def state(self) -> State:
-        return {**super().state(), "values": self.values, "pull": _or_empty(self.pull)}
+        return {**super().state(), "values": self.values}
 
     def restored(self, state: State, partition: Partition) -> "Table":
         values = shaped(state, "values", partition.n_cells, self.actions.n_columns)
-        return replace(super().restored(state, partition), values=values, pull=_pull(state, values))
+        return replace(super().restored(state, partition), values=values)
 
     def _variance(self, points: np.ndarray) -> np.ndarray:
         return 1 / (1 + self.visits[self.partition.locate(points)].reshape(-1, self.actions.width).sum(axis=1))
@@ -191,18 +171,6 @@ class Expansion(Function):
     def scores(self, x: np.ndarray) -> np.ndarray:
         return self._read(x, self.weights[1:])
 
-    @cached_property
-    def policy_weights(self) -> np.ndarray:
-        """The weights of the scores, with the pull."""
-        return self.weights[1:] if self.pull is None else self.weights[1:] + self.pull
-
-    def preferences(self, x: np.ndarray) -> np.ndarray:
-        return self._read(x, self.policy_weights)
-
-    def pulled(self, towards: Function, strength: float) -> "Expansion":
-        assert isinstance(towards, Expansion)
-        return replace(self, pull=strength * towards.weights[1:])
-
     def _read(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.actions.joint:
             return self.basis.combine(self.actions.points(x), weights).reshape(len(x), self.actions.width)
@@ -230,7 +198,6 @@ class Expansion(Function):
         return {
             **super().state(),
             "weights": self.weights,
-            "pull": _or_empty(self.pull),
             "noise": np.array(self.noise),
             "centre_noise": self.centre_noise,
             "taming": basis.taming.table,
@@ -251,8 +218,7 @@ class Expansion(Function):
         return replace(
             super().restored(state, partition),
             basis=basis,
-            weights=(weights := shaped(state, "weights", 1 + self.actions.n_columns, n)),
-            pull=_pull(state, weights[1:]),
+            weights=shaped(state, "weights", 1 + self.actions.n_columns, n),
             noise=float(shaped(state, "noise")),
             centre_noise=shaped(state, "centre_noise", n),
         )
@@ -277,14 +243,6 @@ class Expansion(Function):
                 product = blas.dtrmm(2.0, matrix, k.T, lower=True).T - matrix.diagonal() * k
                 explained[start : start + CHUNK] = np.einsum("ik,ik->i", product, k)
         return (1 - explained + self.noise).reshape(-1, self.actions.n_points).mean(axis=1)
-
-
-def _or_empty(pull: np.ndarray | None) -> np.ndarray:
-    return np.zeros(0) if pull is None else pull
-
-
-def _pull(state: State, like: np.ndarray) -> np.ndarray | None:
-    return shaped(state, "pull", *like.shape) if state["pull"].size else None
 
 
 def shaped(state: State, key: str, *shape: int) -> np.ndarray:

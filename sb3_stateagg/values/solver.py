@@ -9,7 +9,7 @@ from sb3_stateagg.values.algebra import cholesky, solve
 from sb3_stateagg.values.design import Design, Ridge
 from sb3_stateagg.values.effects import Effects, Trend
 from sb3_stateagg.values.fitted import Batch
-from sb3_stateagg.values.functions import Expansion, Function
+from sb3_stateagg.values.functions import Expansion
 from sb3_stateagg.values.targets import Backup
 
 ROUNDING = 1e-7  # of the float32 sums in the normal equations: a penalty below their error could not be factorised
@@ -65,10 +65,6 @@ class KernelSolver:
             return np.full(len(scores), self.offset), scores
         out = self.design.project(self.weights, self.loose)
         return self.offset + out[:, 0], np.ascontiguousarray(out[:, 1:])
-
-    def pull(self, function: Function) -> np.ndarray:
-        assert function.pull is not None
-        return self.design.project(function.pull @ self.design.modes.to_modes, self.loose)
 
     def fit(self, backup: Backup) -> None:
         design, size = self.design, len(self.design.gram)

@@ -65,7 +65,6 @@ class Targets:
 
     :param successor: as from ``Memory.successors``
     :param acting: the function whose temperature and softness define the policies
-    :param pull: at the same states as the scores, what keeps the policy near demonstrations
     :param trace: lambda, where the next action is one that the values prefer
     :param stale_trace: lambda where it was preferred only when it was taken. Exploratory actions cut the trace.
     :param smoothed: the values are smoothed across cells, and so are not exact
@@ -78,7 +77,6 @@ class Targets:
         successor: np.ndarray,
         task: Task,
         acting: Function,
-        pull: np.ndarray | None,
         trace: float,
         stale_trace: float,
         smoothed: bool = False,
@@ -87,7 +85,7 @@ class Targets:
         self.fines = fines
         self.data, self.successor, self.task, self.softness = data, successor, task, acting.softness
         self.temperature, self.trace = acting.temperature(task.randomness * (smoothed or task.on_policy)), trace
-        self.pull, self.linked = pull, (successor >= 0) & (successor < len(successor))
+        self.linked = (successor >= 0) & (successor < len(successor))
         self.probed = np.flatnonzero(self.linked)[:: len(successor) // 4096 + 1] if smoothed else np.zeros(0, np.int64)
         self.next_row = np.maximum(successor, 0)
         self.stale = stale_trace * data.greedy.take(self.next_row, mode="clip")
@@ -104,14 +102,9 @@ class Targets:
         data, task, rows = self.data, self.task, self.next_row
         taken, returns = np.empty((2, len(rows)))
         _taken(base, scores, *self.terms, taken)
-        if self.pull is None:
-            # Smoothed values are the Boltzmann policy's, as in maximum-entropy methods. Only SARSA counts epsilon too.
-            policy = task.epsilon * task.on_policy, self.temperature
-            best, expected, _ = task.actions.outlook(scores, rows, data.next_mask, self.softness, *policy)
-        else:
-            following = scores[rows]
-            chosen = task.actions.greedy(following + self.pull[rows], data.next_mask, self.softness)
-            best = expected = task.actions.part(following, chosen)
+        # Smoothed values are the Boltzmann policy's, as in maximum-entropy methods. Only SARSA counts epsilon too.
+        policy = task.epsilon * task.on_policy, self.temperature
+        best, expected, _ = task.actions.outlook(scores, rows, data.next_mask, self.softness, *policy)
         next_base, next_taken = base[rows], taken.take(rows, mode="clip")
         next_value, regret = next_base + expected, np.maximum(next_base + best - next_taken, 0)
         if self.temperature:

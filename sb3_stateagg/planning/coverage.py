@@ -3,7 +3,6 @@
 import numpy as np
 
 LANDMARKS = 128
-POOLED = 4000  # the most states from each set
 
 
 def rarity(x: np.ndarray) -> np.ndarray:
@@ -27,8 +26,3 @@ def evenly(x: np.ndarray, most: int, rng: np.random.Generator | None = None) -> 
     rows = np.sort(rng.choice(len(x), 5 * most, replace=False)) if len(x) > 5 * most else np.arange(len(x))
     tickets = rng.exponential(size=len(rows)) / rarity(x[rows])
     return rows[np.sort(np.argsort(tickets)[:most])]
-
-
-def pooled(*samples: np.ndarray) -> np.ndarray:
-    """An even sample of each set of states, in one array."""
-    return np.vstack([x[evenly(x, POOLED)] for x in samples])

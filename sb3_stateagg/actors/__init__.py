@@ -1,0 +1,7 @@
+"""Actors: what chooses actions. Acting, explaining and exporting read only these."""
+
+from sb3_stateagg.actors.base import Actor
+from sb3_stateagg.actors.kept import Kept
+from sb3_stateagg.actors.schedule import GainSchedule
+
+__all__ = ["Actor", "GainSchedule", "Kept"]
