@@ -17,6 +17,7 @@ from boards import M4, UNO
 from stable_baselines3 import DQN
 
 from sb3_stateagg import ODAQ, PASASarsa
+from sb3_stateagg.agent.turns import SCHEDULE
 from sb3_stateagg.export import to_c, to_onnx
 
 CARTPOLES = {
@@ -89,7 +90,7 @@ def boards(models, folder):
             else:
                 run, act, status = m4_trace(folder, rows)
                 times = f"{act[0]:,} | {act[1]:,} | {act[1] / 168:.1f} | {status[1]:,}"
-            assert run.failures == 0 and (run.actions[:, 0] == expected).all()
+            assert run.failures == 0 and np.allclose(run.actions[:, 0], expected.ravel(), atol=1e-3)
             sizes = f"{mean:.0f} | {int(acting):,} / {total:,} | " * (board is UNO) + f"{alone:,} / {flash:,}"
             lines.append(f"| {label} | {sizes} | {ram + run.stack} | {times} |")
     print("| ATmega328P | Return | Constants | Flash | RAM | `act`, cycles | ms at 16 MHz | `status`, cycles |")
@@ -159,9 +160,13 @@ def main():
         return model, *play(model, name)
 
     cartpoles = {label: trained("CartPole-v1", *recipe) for label, recipe in CARTPOLES.items()}
+    others = {name: trained(name) for name in OTHERS}
+    pendulum = others["Pendulum-v1"][0]
+    pendulum.policy.contest.turns.leader = SCHEDULE  # whichever of the two won
+    others["Pendulum-v1"] = pendulum, *play(pendulum, "Pendulum-v1")
     with tempfile.TemporaryDirectory() as folder:
-        boards(cartpoles, Path(folder))
-        familiarity({"CartPole-v1": cartpoles["`ODAQ`"]} | {name: trained(name) for name in OTHERS}, Path(folder))
+        boards(cartpoles | {"`ODAQ`, gain schedule, `Pendulum-v1`": others["Pendulum-v1"]}, Path(folder))
+        familiarity({"CartPole-v1": cartpoles["`ODAQ`"]} | others, Path(folder))
         runtime(*cartpoles["`ODAQ`"][:2], Path(folder))
 
 

@@ -1,6 +1,7 @@
 """Arrays as C constants."""
 
 import textwrap
+from collections.abc import Callable
 
 import numpy as np
 
@@ -38,6 +39,11 @@ class Constants:
         """Declare ``$_name`` in flash, to be read as ``$$_REAL($_name, [i])``."""
         self._declare(name, values, DTYPES[c_type or self.real], " $$_FLASH")
 
+    def rows(self, name: str, values: np.ndarray, comment: str) -> None:
+        """As :meth:`reals`, for a person to read: under ``comment``, each row on a line with its number."""
+        self.source += f"/* {comment} */\n"
+        self._declare(name, values, DTYPES[self.real], " $$_FLASH", _numbered)
+
     def wholes(self, name: str, values: np.ndarray) -> None:
         """Declare ``$_name``, which has no negative numbers, in flash, to be read as ``$$_WHOLE($_name, [i])``."""
         self._declare(name, values, _smallest(values), " $$_FLASH")
@@ -49,13 +55,20 @@ class Constants:
         nearest: np.ndarray = thresholds.clip(-largest, largest).astype(dtype)
         return np.where(nearest < thresholds, np.nextafter(nearest, largest), nearest)
 
-    def _declare(self, name: str, values: np.ndarray, dtype: type | np.dtype, storage: str) -> None:
+    def _declare(
+        self,
+        name: str,
+        values: np.ndarray,
+        dtype: type | np.dtype,
+        storage: str,
+        layout: Callable[[np.ndarray], str] | None = None,
+    ) -> None:
         with np.errstate(over="ignore"):
             array: np.ndarray = values.astype(dtype)
         if not np.isfinite(array).all():
             raise ValueError(f"Cannot export: the {name} do not fit in a C {_C_TYPES[array.dtype.name]}.")
         shape = "".join(f"[{length}]" for length in array.shape)
-        body = textwrap.fill(_literal(array), 110, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+        body = (layout or _filled)(array)
         self.source += f"static const {_C_TYPES[array.dtype.name]} $_{name}{shape}{storage} =\n{body};\n"
         self.n_bytes += array.nbytes
         self.largest = max(self.largest, array.nbytes)
@@ -64,6 +77,15 @@ class Constants:
 def _smallest(values: np.ndarray) -> np.dtype:
     low, high = int(values.min()), int(values.max())
     return np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
+
+
+def _filled(array: np.ndarray) -> str:
+    return textwrap.fill(_literal(array), 110, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
+
+
+def _numbered(array: np.ndarray) -> str:
+    rows = (f"    /* {k:2} */ " + _literal(row).replace("}, {", "},\n              {") for k, row in enumerate(array))
+    return "{\n" + ",\n".join(rows) + "\n}"
 
 
 def _literal(array: np.ndarray) -> str:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_stateagg.actors import Actor, GainSchedule
 from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.export.geometry import Placement
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
-from sb3_stateagg.values import ActionSet, Expansion, Function, Table
+from sb3_stateagg.values import ActionSet, Expansion, Table
 from sb3_stateagg.values.support import Support, support_of
 
 
@@ -56,9 +57,9 @@ class Outputs:
 
 @dataclass(frozen=True)
 class FrozenPolicy:
-    """Its scores lead to the same actions as the function's, but are not the same numbers."""
+    """Its scores lead to the same actions as the actor's, but need not be the same numbers."""
 
-    scores: Kernels | Ranks
+    scores: Kernels | Ranks | GainSchedule
     actions: ActionSet
     softness: float
     outputs: Outputs
@@ -84,21 +85,24 @@ def observation_parts(policy: AggregationPolicy) -> dict[Any, spaces.Space]:
     return {key: space if key is None else space[key] for key in policy.observations.shapes}
 
 
-def freeze(policy: AggregationPolicy, function: Function, real: type) -> FrozenPolicy:
-    """``function``, one version of the policy's values, for arithmetic in ``real``."""
-    scores: Kernels | Ranks
-    if isinstance(function, Expansion):
-        scores, softness = _kernels(function, real)
-    elif isinstance(function, Table) and function.actions.listed:
-        scores, softness = _ranks(function), 0.0
+def freeze(policy: AggregationPolicy, actor: Actor, real: type) -> FrozenPolicy:
+    """``actor``, one version of the policy, for arithmetic in ``real``."""
+    scores: Kernels | Ranks | GainSchedule
+    if isinstance(actor, GainSchedule):
+        # From an origin that ``real`` holds exactly, a reading with a large offset loses nothing.
+        scores, softness = actor.about(actor.origin.astype(real).astype(float)), actor.softness
+    elif isinstance(actor, Expansion):
+        scores, softness = _kernels(actor, real)
+    elif isinstance(actor, Table) and actor.actions.listed:
+        scores, softness = _ranks(actor), 0.0
     else:
-        raise ValueError(f"Cannot export the values of {policy.estimator.name}, which are a {type(function).__name__}.")
-    return FrozenPolicy(scores, function.actions, softness, _outputs(policy.action_codec), support_of(policy.estimator))
+        raise ValueError(f"Cannot export the values of {policy.estimator.name}, which are a {type(actor).__name__}.")
+    return FrozenPolicy(scores, actor.actions, softness, _outputs(policy.action_codec), support_of(policy.estimator))
 
 
 def _kernels(function: Expansion, real: type) -> tuple[Kernels, float]:
     """The kernels, and the softness on their scale."""
-    actions, basis, weights = function.actions, function.basis, function.policy_weights
+    actions, basis, weights = function.actions, function.basis, function.weights[1:]
     columns = np.arange(len(weights))
     if not actions.joint and actions.levels.all() and actions.sizes.max() > 1:
         # Only differences between a factor's values matter, and float holds those far better than the values.
@@ -115,7 +119,7 @@ def _kernels(function: Expansion, real: type) -> tuple[Kernels, float]:
 def _ranks(function: Table) -> Ranks:
     from scipy.stats import rankdata  # slow to import
 
-    values = function.policy_values
+    values = function.values
     return Ranks(
         function.partition, rankdata(values, "dense", axis=None if function.actions.joint else 1).reshape(values.shape)
     )

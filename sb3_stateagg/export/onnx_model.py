@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_stateagg._utils.state import replacing
+from sb3_stateagg.actors import GainSchedule
 from sb3_stateagg.export.frozen import FrozenPolicy, exportable, freeze, observation_parts
 from sb3_stateagg.export.geometry import Placement
 from sb3_stateagg.export.onnx_graph import Graph
@@ -29,14 +30,14 @@ def to_onnx(model: Any, path: str | os.PathLike[str], status: bool = True, maske
     :return: the size of the file in bytes
     """
     policy, graph = exportable(model), Graph()
-    frozen, codec = freeze(policy, policy.function, np.float64), policy.action_codec
+    frozen, codec = freeze(policy, policy.actor, np.float64), policy.action_codec
     if masked and codec.continuous:
         raise ValueError("Continuous actions cannot be masked. Set action_levels to make them a grid of choices.")
     x = _rows(graph, observation_parts(policy))
     mask = graph.input("mask", bool, (frozen.actions.width,)) if masked else None
-    # x - x is 0 for a finite number, and NaN for any other.
-    broken = graph("IsNaN", graph("ReduceSum", graph("Sub", x, x), [1], keepdims=0))
-    _act(graph, frozen, add_scores(graph, frozen, x), mask, broken)
+    broken, scores = _not_finite(graph, x), add_scores(graph, frozen, x)
+    unbounded = isinstance(frozen.scores, GainSchedule)  # linear laws can overflow
+    _act(graph, frozen, scores, mask, graph("Or", broken, _not_finite(graph, scores)) if unbounded else broken)
     if status:
         code = graph("Where", _familiar(graph, frozen.support, x), [FAMILIAR], [UNFAMILIAR])
         graph.output("status", graph("Where", broken, [NON_FINITE], code), np.int64, ())
@@ -54,6 +55,11 @@ def _rows(graph: Graph, parts: dict[Any, spaces.Space]) -> str:
         piece = graph.cast(graph.input("obs" if key is None else f"obs.{key}", part.dtype, shape), np.float64)
         pieces.append(piece if len(shape) == 1 else graph("Reshape", piece, [-1, math.prod(shape)]))
     return pieces[0] if len(pieces) == 1 else graph("Concat", *pieces, axis=1)
+
+
+def _not_finite(graph: Graph, rows: str) -> str:
+    # x - x is 0 for a finite number, and NaN for any other.
+    return graph("IsNaN", graph("ReduceSum", graph("Sub", rows, rows), [1], keepdims=0))
 
 
 def _act(graph: Graph, policy: FrozenPolicy, scores: str, mask: str | None, broken: str) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sb3_stateagg.actors import GainSchedule
 from sb3_stateagg.export.frozen import FrozenPolicy, Kernels, Ranks
 from sb3_stateagg.export.geometry import Intervals, Nearest, Placement, Planes, Tree, geometry_of
 from sb3_stateagg.export.onnx_graph import Graph
@@ -10,6 +11,8 @@ from sb3_stateagg.export.onnx_graph import Graph
 def add_scores(graph: Graph, policy: FrozenPolicy, x: str) -> str:
     """From rows of shape (batch, coordinates) to shape (batch, ``actions.width``)."""
     actions, scores = policy.actions, policy.scores
+    if isinstance(scores, GainSchedule):
+        return _blend(graph, scores, x)
     if actions.joint:
         size, extra = len(policy.support.origin), actions.embedding.shape[1]
         # Each row becomes one for each action, with the action's coordinates after it.
@@ -44,6 +47,18 @@ def count_edges(graph: Graph, edges: np.ndarray, values: str) -> str:
         reached = graph("GreaterOrEqual", values, graph("Gather", padded[2**bit :: 2 ** (bit + 1)], count))
         count = graph("Add", graph("Add", count, count), graph.cast(reached, np.int64))
     return graph("Min", count, [len(edges)])  # infinity passes the padding too
+
+
+def _blend(graph: Graph, schedule: GainSchedule, x: str) -> str:
+    table, size, width = schedule.table, len(schedule.origin), schedule.actions.width
+    placement = Placement(schedule.fences, schedule.origin, np.zeros(size), table[1:].reshape(size, -1))
+    terms = graph("Add", graph("Reshape", place(graph, placement, x), [-1, *table.shape[1:]]), table[0])
+    weights = graph("Softmax", graph("Gather", terms, [0], axis=1), axis=2)
+    means = graph("ReduceSum", graph("Mul", terms, weights), [2], keepdims=0)
+    outputs = table.shape[1] - 1
+    columns = np.zeros((1 + outputs, width))  # drops the mean gate, and leaves a command's parabola flat
+    columns[1:, :: width // outputs] = np.eye(outputs)
+    return graph("MatMul", means, columns)
 
 
 def _kernels(graph: Graph, kernels: Kernels, width: int, x: str) -> str:

@@ -6,13 +6,20 @@ from sb3_stateagg.export.cells import find_cell
 from sb3_stateagg.export.constants import Constants
 from sb3_stateagg.export.dialect import Types, literal
 from sb3_stateagg.export.frozen import FrozenPolicy, Kernels, Ranks
+from sb3_stateagg.export.schedule import write_blend
 from sb3_stateagg.export.snippets import add_distance, place, repeated
 
 
 def write_scores(policy: FrozenPolicy, types: Types, constants: Constants) -> str:
     """Add the constants, and return the source of ``$_scores(obs, scores)`` and what it calls."""
     actions, scores, real = policy.actions, policy.scores, types.real
-    body = _kernels(scores, actions.n_columns, constants) if isinstance(scores, Kernels) else _ranks(scores, constants)
+    match scores:
+        case Kernels():
+            body = _kernels(scores, actions.n_columns, constants)
+        case Ranks():
+            body = _ranks(scores, constants)
+        case _:
+            body = write_blend(scores, constants)
     extra = actions.embedding.shape[1]
     call = "return $_score_point(x, scores);"
     if actions.joint and extra:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_stateagg.actors import Actor, GainSchedule
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Expansion, Function
 from sb3_stateagg.values.support import Support
@@ -23,27 +24,25 @@ class Vectors(NamedTuple):
     statuses: np.ndarray
 
 
-def choose_vectors(policy: AggregationPolicy, function: Function, support: Support, dtype: type) -> Vectors:
+def choose_vectors(policy: AggregationPolicy, actor: Actor, support: Support, dtype: type) -> Vectors:
     """A few observations with different actions and statuses, none so near a boundary that rounding decides it."""
     partition, whole = policy.partition, policy.observations.coordinates.whole
-    points = np.vstack([partition.sample[: partition.seen], function.partition.centres])[:, : len(whole)]
+    centres = (actor if isinstance(actor, Function) else policy.function).partition.centres
+    points = np.vstack([partition.sample[: partition.seen], centres])[:, : len(whole)]
     x = points[np.linspace(0, len(points) - 1, N_CANDIDATES).astype(int)]
     x[-1] = 5 * x.max(axis=0) - 4 * x.min(axis=0)  # far from the data
     x = np.where(whole, x.round(), x).astype(dtype).astype(float, order="C")
-    best, status, rng = function.best(x), support.status(x), np.random.default_rng(0)
+    best, status, rng = actor.best(x), support.status(x), np.random.default_rng(0)
 
-    scores, noise = function.preferences(x), 0.0
-    if isinstance(function, Expansion):
-        terms = function.basis.features(function.actions.points(x)) @ np.abs(function.policy_weights).T
-        noise = _ROUNDING * terms.reshape(scores.shape) / np.sqrt(len(function.basis))
+    scores, noise = actor.preferences(x), _rounding(actor, x)
     doubts = np.zeros(len(x))
     for _ in range(8):
         nudge, error = _NUDGE * x[:-1].std(axis=0) * ~whole * rng.normal(size=x.shape), noise * rng.normal(size=scores.shape)
         for side in (-1, 1):
             doubts += support.status(x + side * nudge) != status
             for other in (
-                function.best(x + side * nudge),
-                function.actions.greedy(scores + side * error, softness=function.softness),
+                actor.best(x + side * nudge),
+                actor.actions.greedy(scores + side * error, softness=actor.softness),
             ):
                 doubts += np.abs(other - best).reshape(len(x), -1).max(axis=1) > TOLERANCE
 
@@ -54,3 +53,13 @@ def choose_vectors(policy: AggregationPolicy, function: Function, support: Suppo
     new = np.isin(np.arange(len(sure)), np.unique(answers[sure], axis=0, return_index=True)[1])
     rows = sure[np.lexsort((sure != len(x) - 1, ~new & (sure != len(x) - 1)))][:N_VECTORS]
     return Vectors(x[rows], policy.action_codec.decode(best[rows]).reshape(len(rows), -1), status[rows])
+
+
+def _rounding(actor: Actor, x: np.ndarray) -> np.ndarray | float:
+    """How far a target's arithmetic may move each score."""
+    if isinstance(actor, Expansion):
+        terms = actor.basis.features(actor.actions.points(x)) @ np.abs(actor.weights[1:]).T
+        return _ROUNDING * terms.reshape(len(x), -1) / np.sqrt(len(actor.basis))
+    if isinstance(actor, GainSchedule):
+        return _ROUNDING * (np.abs(actor.laws(x)).max(axis=1) * actor.weights(x)).sum(axis=1, keepdims=True)
+    return 0.0

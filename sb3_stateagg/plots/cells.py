@@ -23,6 +23,7 @@ from sb3_stateagg.values.actions import NO_MASKS
 from sb3_stateagg.values.functions import Table
 
 RESOLUTION = 300
+PIXELS = 8192  # at a time, since a gain schedule works out every cell's law for each
 DOTS = 500
 STRAYS = 0.025  # of the visited states may lie beyond each end of an axis that combines coordinates
 PALE = 0.45
@@ -109,13 +110,15 @@ def draw(ax: Axes, scene: Scene, plane: Plane, extent: np.ndarray, paint: Colori
     across = np.linspace(low[0], high[0], RESOLUTION * (4 if strip else 1))
     up = np.array([0.25, 0.75]) if strip else np.linspace(low[1], high[1], RESOLUTION)
     x = _legal(scene, plane.states(np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)[:, : len(low)]))
-    cells, field = scene.cells(x), paint.field(x, NO_MASKS)
+    parts = np.array_split(x, 1 + len(x) // PIXELS)
+    cells = np.concatenate([scene.cells(part) for part in parts])
+    field = np.concatenate([paint.field(part, NO_MASKS) for part in parts])
     dotted = color != "cell" and len(scene.visited.x) and not scene.coordinates.states
     cmap = _pale(paint.cmap) if dotted and color == "action" else paint.cmap  # so that the dots stand out
     ax.pcolormesh(across, up, field.reshape(len(up), -1), cmap=cmap, norm=paint.norm, rasterized=True)
 
     # A smooth function does not change at the borders, which would only crowd its picture.
-    stepped = color in ("cell", "visits") or scene.view is None or isinstance(scene.view.function, Table)
+    stepped = color in ("cell", "visits") or scene.view is None or isinstance(scene.view.actor, Table)
     borders = _borders(cells.reshape(len(up), -1), across, up)
     if len(borders) < MAX_BORDERS * len(x):
         ax.add_collection(LineCollection(borders, colors="white", linewidths=0.5, alpha=1.0 if stepped else 0.3))
@@ -129,7 +132,7 @@ def draw(ax: Axes, scene: Scene, plane: Plane, extent: np.ndarray, paint: Colori
 
     for axis, label in zip((ax.xaxis, ax.yaxis), plane.labels[: len(low)], strict=False):
         axis.set_label_text(_wrapped(label), parse_math=False)
-    ax.set(xlim=across[[0, -1]], ylim=(0, 1) if strip else up[[0, -1]], title=f"{scene.partition.n_cells} cells")
+    ax.set(xlim=across[[0, -1]], ylim=(0, 1) if strip else up[[0, -1]], title=scene.title)
     if strip:
         ax.set_yticks([])
 

@@ -36,7 +36,7 @@ def coloring(scene: Scene, color: str, actuator: int | str | None) -> Coloring:
         shares = np.bincount(seen, minlength=partition.n_cells) / max(len(seen), 1)
         return Coloring(lambda x, _: shares[scene.cells(x)], "share of visits", "cividis", Normalize())
     if color == "visits":
-        visits = view.function.visits.sum(axis=1).clip(1)
+        visits = view.survey.visits.clip(1)
         return Coloring(lambda x, _: visits[scene.cells(x)], "visits", "cividis", LogNorm())
     if color == "uncertainty":
         return Coloring(lambda x, _: view.function.variance(x), "uncertainty", "cool", LogNorm(0.01, 1.0))
@@ -47,16 +47,16 @@ def coloring(scene: Scene, color: str, actuator: int | str | None) -> Coloring:
 
 def _actions(view: View, actuator: int | str | None) -> Coloring:
     """A short list of actions as categories, or else the setting of one actuator."""
-    codec, n = view.codec, view.function.actions.width
+    codec, n = view.codec, view.actor.actions.width
     j = index_of("an actuator", 0 if actuator is None else actuator, codec.names)
     single = len(codec.names) == 1
     label = "greedy action" if codec.names == ["action"] else plain(codec.names[j])
-    if view.function.actions.listed and n <= MAX_CATEGORIES and (actuator is None or single):
+    if view.actor.actions.listed and n <= MAX_CATEGORIES and (actuator is None or single):
         ordered = n <= 2 or (single and codec.table.ndim > 1)
         categories = colormaps["tab10" if n <= 10 else "tab20"](np.arange(n))
         cmap = ListedColormap(colormaps["coolwarm"](np.linspace(0, 1, n)) if ordered else categories)
         ticks = {float(k): action_text(codec, action) for k, action in enumerate(codec.table)}
-        return Coloring(view.function.best, label if single else "greedy action", cmap, Normalize(-0.5, n - 0.5), ticks)
+        return Coloring(view.actor.best, label if single else "greedy action", cmap, Normalize(-0.5, n - 0.5), ticks)
 
     def setting(x: np.ndarray, masks: np.ndarray) -> np.ndarray:
         return view.act(x, masks).reshape(len(x), -1)[:, j].astype(float)

@@ -26,7 +26,7 @@ def parts_of(source: Any) -> tuple[Partition, AggregationPolicy | None]:
 class Scene(NamedTuple):
     """One version of the cells, the values on them if there are any, and some visited states."""
 
-    partition: Partition
+    partition: Partition  #: its cells are drawn, unless a gain schedule acts
     view: View | None
     coordinates: Coordinates  #: of a state; joint codevectors have more
     visited: Visited
@@ -44,7 +44,13 @@ class Scene(NamedTuple):
     @property
     def centres(self) -> np.ndarray:
         """The cells' centres, as states."""
-        return self.partition.centres[:, : len(self.coordinates)]
+        return (self.view.survey.points if self.view else self.partition.centres)[:, : len(self.coordinates)]
+
+    @property
+    def title(self) -> str:
+        """What the cells are."""
+        view = self.view
+        return f"gain schedule of {view.cells.count} cells" if view and view.laws else f"{self.partition.n_cells} cells"
 
     @property
     def points(self) -> np.ndarray:
@@ -54,4 +60,4 @@ class Scene(NamedTuple):
 
     def cells(self, x: np.ndarray) -> np.ndarray:
         """The cell of each state."""
-        return self.view.function.cells(x) if self.view else self.partition.locate(x)
+        return self.view.cells.locate(x) if self.view else self.partition.locate(x)

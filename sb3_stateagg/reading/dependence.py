@@ -1,7 +1,7 @@
 """
 What a policy depends on, found by asking it at and around visited states.
 
-Nothing here looks inside the function, so the answers hold for tables as they do for smooth estimators.
+Nothing here looks inside the actor, so the answers hold for tables as they do for smooth estimators.
 """
 
 from collections.abc import Callable, Sequence
@@ -43,12 +43,12 @@ def effects(view: View, visited: Visited) -> np.ndarray:
     That is the share of choices that change, or a command's mean move as a share of its range.
     """
     x, masks = visited
-    function, found = view.function, np.zeros(x.shape[1])
-    before, commands = function.best(x, masks), function.actions.levels == 0
+    actor, found = view.actor, np.zeros(x.shape[1])
+    before, commands = actor.best(x, masks), actor.actions.levels == 0
     for j in np.flatnonzero((x != x[:1]).any(axis=0)):
         swapped = x.copy()
         swapped[:, j] = np.roll(x[:, j], 1)
-        moves = np.abs(function.best(swapped, masks) - before).reshape(len(x), -1)
+        moves = np.abs(actor.best(swapped, masks) - before).reshape(len(x), -1)
         found[j] = np.where(commands, moves / 2, moves > 0).mean(axis=0).max()
     return found
 
@@ -87,13 +87,13 @@ def directions(view: View, visited: Visited, n: int, value_share: float = 0.0, m
 
 def _action_vectors(view: View) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """The greedy action as a short vector. Random mixtures of many scores have the same mean outer product."""
-    actions = view.function.actions
+    actions = view.actor.actions
     codes = np.eye(actions.width)
     if actions.width > MAX_OUTPUTS:
         codes = np.random.default_rng(0).normal(size=(actions.width, MAX_OUTPUTS))
 
     def vectors(x: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        columns, loads = (each[:, : len(actions.levels)] for each in actions.terms(view.function.best(x, masks)))
+        columns, loads = (each[:, : len(actions.levels)] for each in actions.terms(view.actor.best(x, masks)))
         return np.einsum("if,ifk->ik", loads, codes[columns])
 
     return vectors

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sb3_stateagg.agent.actions import ActionCodec
+from sb3_stateagg.reading.laws import settings
 from sb3_stateagg.reading.text import WIDTH, action_text, brief, columns, counted, listing, plain
 from sb3_stateagg.reading.view import View, action_values
 
@@ -16,11 +17,13 @@ STEP = 1e-5  # of the differences behind gains, in deviations of the coordinate
 
 @dataclass
 class Prototype:
-    """A cell, and the weight of its values in those of the explained observation."""
+    """A cell, and the weight of its values, or of its law, at the explained observation."""
 
     cell: int
     centre: np.ndarray
     weight: float
+    #: In a gain schedule, what this cell alone would give: commands before clipping, or logits.
+    outputs: np.ndarray | None = field(default=None, repr=False)
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Explanation:
     cell: int
     centre: np.ndarray
     bounds: tuple[np.ndarray, np.ndarray] | None  #: lower (included) and upper (excluded), if the cell is a box
-    visits: float  #: transitions from this cell behind the present values
+    visits: float  #: transitions from this cell; for a gain schedule, estimated from a sample
     actions: np.ndarray  #: ``model.actions``; where those are too many to list, only the greedy one
     q_values: np.ndarray  #: one for each of ``actions``
     action: np.ndarray  #: the greedy one
@@ -41,20 +44,30 @@ class Explanation:
     prototypes: list[Prototype]  #: the most influential first
     #: For continuous actions, the derivative of each command by each coordinate, of shape (actuators, coordinates).
     gains: np.ndarray | None
+    #: What a gain schedule made its choices by: one for each action of a list, or each value of each factor.
+    logits: np.ndarray | None = field(repr=False)
+    _outputs: str | None = field(repr=False)  # what the cells' laws give, if they have any
     _codec: ActionCodec = field(repr=False)
     _spreads: np.ndarray = field(repr=False)  # of the coordinates, which makes their gains comparable
     _choices: list[str] = field(repr=False)  # the printed table of what else could be chosen
 
     def __str__(self) -> str:
+        whose = " of the gain schedule" if self._outputs else ""
         heading = (
-            f"Action {action_text(self._codec, self.action, MAX_NUMBERS)} in cell {self.cell} "
+            f"Action {action_text(self._codec, self.action, MAX_NUMBERS)} in cell {self.cell}{whose} "
             f"({counted(self.visits, 'visit')}, uncertainty {self.uncertainty:.3g})"
         )
-        prototypes = [[f"{each.weight:.3f}", str(each.cell), brief(each.centre, MAX_NUMBERS)] for each in self.prototypes]
         parts = [[heading], self._coordinates(), self._choices or self._commands()]
-        if prototypes:
-            parts.append(columns([["weight", "cell", "centre"], *prototypes], ">><"))
+        if self.prototypes:
+            parts.append(self._prototypes())
         return "\n\n".join("\n".join(lines) for lines in parts)
+
+    def _prototypes(self) -> list[str]:
+        rows = [["weight", "cell", *[f"its own {self._outputs}s"] * bool(self._outputs), "centre"]]
+        for each in self.prototypes:
+            vectors = [brief(vector, MAX_NUMBERS) for vector in (each.outputs, each.centre) if vector is not None]
+            rows.append([f"{each.weight:.3f}", str(each.cell), *vectors])
+        return columns(rows, ">>".ljust(len(rows[0]), "<"))
 
     def _coordinates(self) -> list[str]:
         table = [["coordinate", *map(plain, self.names)]]
@@ -78,36 +91,40 @@ class Explanation:
             order = np.argsort(-np.abs(gains * self._spreads), kind="stable")[: 3 * many]
             note = ", ".join(f"{brief(gains[j])} per {plain(self.names[j])}" for j in order if gains[j])
             rows.append([plain(name), brief(command), note if low < command < high else "at its limit"])
-        return [*columns(rows, "<><"), f"  value {self.value:.6g}"]
+        return columns(rows, "<><") + [f"  value {self.value:.6g}"] * (not self._outputs)
 
 
 def explain(view: View, x: np.ndarray, masks: np.ndarray, n_prototypes: int) -> Explanation:
     """The explanation of the one state in ``x``."""
-    function, partition, codec = view.function, view.partition, view.codec
-    best = function.best(x, masks)
+    function, partition, codec, laws = view.function, view.partition, view.codec, view.laws
+    best = view.actor.best(x, masks)
     point, action = function.actions.taken(x, best), codec.decode(best)
-    cell, weights, bounds = int(partition.locate(point)[0]), function.influence(point)[0], partition.bounds()
+    (cell, weights), bounds = view.cells.deciding(x, best), view.cells.bounds()
     centres, actions = view.centres(), codec.table.copy() if view.has_table else action
     spreads = (partition.deviation / partition.taming.slope(point)[0])[: x.shape[1]]
     heaviest = np.argsort(-np.abs(weights), kind="stable")[:n_prototypes]
     choices = _listed if function.actions.listed else _factored
+    outputs = laws.at(x)[0] if laws else [None] * len(weights)
+    logits = view.actor.preferences(x)[0] if laws and not codec.continuous else None
     return Explanation(
         names=list(view.coordinates.names),
         observation=x[0],
         cell=cell,
         centre=centres[cell].copy(),
         bounds=bounds and (bounds[0][cell], bounds[1][cell]),
-        visits=float(function.visits[cell].sum()),
+        visits=float(view.survey.visits[cell]),
         actions=actions,
         q_values=view.q_values(x, actions)[0],
         action=action[0],
         value=float(function.value(x, best)[0]),
         uncertainty=float(function.variance(x)[0]),
-        prototypes=[Prototype(int(k), centres[k].copy(), float(weights[k])) for k in heaviest if weights[k]],
+        prototypes=[Prototype(int(k), centres[k].copy(), float(weights[k]), outputs[k]) for k in heaviest if weights[k]],
         gains=_gains(view, x, spreads) if codec.continuous else None,
+        logits=logits,
+        _outputs=laws.noun if laws else None,
         _codec=codec,
         _spreads=spreads,
-        _choices=[] if codec.continuous else choices(view, x, best[0], masks[0] if masks.size else None),
+        _choices=[] if codec.continuous else choices(view, x, best[0], masks[0] if masks.size else None, logits),
     )
 
 
@@ -115,33 +132,35 @@ def _gains(view: View, x: np.ndarray, spreads: np.ndarray) -> np.ndarray:
     """Central differences of the policy itself, so that limits, fences and whatever else shapes a command all count."""
     steps = np.diag(np.maximum(STEP * np.where(spreads > 0, spreads, 1.0), 16 * np.spacing(np.abs(x[0]))))
     above, below = x + steps, x - steps
-    slopes = (view.function.best(above) - view.function.best(below)).T / (above - below).diagonal()
+    slopes = (view.actor.best(above) - view.actor.best(below)).T / (above - below).diagonal()
     return slopes * (view.codec.high - view.codec.low)[:, None] / 2
 
 
-def _listed(view: View, x: np.ndarray, chosen: np.ndarray, allowed: np.ndarray | None) -> list[str]:
-    """The value of each action; of a long list, the chosen one and its best rivals."""
-    q = action_values(view.function, x)[0]
+def _listed(view: View, x: np.ndarray, chosen: np.ndarray, allowed: np.ndarray | None, logits: np.ndarray | None) -> list[str]:
+    """The logit, or else the value, of each action; of a long list, the chosen one and its best rivals."""
+    noun, q = ("value", action_values(view.function, x)[0]) if logits is None else ("logit", logits)
     masked = np.zeros(len(q), bool) if allowed is None else ~allowed
     shown = np.sort(np.lexsort((-q, masked, np.arange(len(q)) != chosen))[:MAX_ROWS])
-    rows = [["value", "action"]]
+    rows = [[noun, "action"]]
     for a in shown:
         note = "  <- chosen" if a == chosen else "  (masked)" if masked[a] else ""
         rows.append([f"{q[a]:.6g}", action_text(view.codec, view.codec.table[a]) + note])
     return columns(rows, "><") + [f"  and {len(q) - len(shown):,} more"] * (len(shown) < len(q))
 
 
-def _factored(view: View, x: np.ndarray, chosen: np.ndarray, allowed: np.ndarray | None) -> list[str]:
+def _factored(
+    view: View, x: np.ndarray, chosen: np.ndarray, allowed: np.ndarray | None, logits: np.ndarray | None
+) -> list[str]:
     """Each actuator's setting, and what its others would be worth if the rest stayed as they are."""
-    codec, actions, scores = view.codec, view.function.actions, view.function.scores(x)[0]
-    settings = codec.decode(np.minimum.outer(np.arange(actions.levels.max()), actions.levels - 1)).reshape(-1, len(chosen))
-    rows = [["actuator", "chosen", "others (change in value)"]]
+    codec, actions, values = view.codec, view.actor.actions, settings(view.codec)
+    noun, scores = ("value", view.function.scores(x)[0]) if logits is None else ("logit", logits)
+    rows = [["actuator", "chosen", f"others (change in {noun})"]]
     for f, (first, n, own) in enumerate(zip(actions.firsts, actions.levels, chosen.astype(int), strict=True)):
         changes = scores[first : first + n] - scores[first + own]
         others = [
-            f"{brief(settings[a, f])} (" + (f"{changes[a]:+.3g})" if allowed is None or allowed[first + a] else "masked)")
+            f"{brief(values[f][a])} (" + (f"{changes[a]:+.3g})" if allowed is None or allowed[first + a] else "masked)")
             for a in np.argsort(-changes, kind="stable")
             if a != own
         ]
-        rows.append([plain(codec.names[f]), brief(settings[own, f]), listing(others, WIDTH * 2 // 3)])
-    return [*columns(rows, "<><"), f"  value {view.function.value(x, chosen[None])[0]:.6g}"]
+        rows.append([plain(codec.names[f]), brief(values[f][own]), listing(others, WIDTH * 2 // 3)])
+    return columns(rows, "<><") + [f"  value {view.function.value(x, chosen[None])[0]:.6g}"] * (logits is None)

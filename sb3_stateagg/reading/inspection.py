@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sb3_stateagg.policies import AggregationPolicy
+from sb3_stateagg.reading.cells import cells_of
 from sb3_stateagg.reading.explanation import Explanation, explain
 from sb3_stateagg.reading.rules import rules
 from sb3_stateagg.reading.summary import summary
@@ -25,8 +26,8 @@ class Inspection:
 
     @property
     def n_cells(self) -> int:
-        """The number of cells in use."""
-        return self.policy.function.partition.n_cells
+        """The number of cells that the policy acts with: the gain schedule's, or the partition's."""
+        return cells_of(self.policy.actor).count
 
     @property
     def actions(self) -> np.ndarray:
@@ -54,9 +55,13 @@ class Inspection:
         return q if batched else q[0]
 
     def cell(self, obs: Any) -> np.ndarray:
-        """The cell's number; with ``joint_actions``, that of the observation and its greedy action."""
+        """
+        The cell's number: in a gain schedule, the one with the greatest weight.
+
+        With ``joint_actions``, it is that of the observation and its greedy action.
+        """
         x, batched = self.policy.encode(obs)
-        cells = self.policy.function.cells(x)
+        cells = cells_of(self.policy.actor).locate(x)
         return cells if batched else cells[0]
 
     def uncertainty(self, obs: Any) -> np.ndarray:
@@ -79,7 +84,7 @@ class Inspection:
         return explain(View(self.policy), x, self.policy.masks(action_masks, 1), integer("n_prototypes", n_prototypes, 0))
 
     def cell_table(self) -> list[dict[str, Any]]:
-        """The whole model, a row per cell, with values as at its centre. ``pandas.DataFrame`` takes it as it is."""
+        """A row per cell: its centre, the values there, and any law. ``pandas.DataFrame`` takes it as it is."""
         return cell_table(View(self.policy))
 
     def summary(self) -> str:
@@ -87,5 +92,5 @@ class Inspection:
         return summary(View(self.policy), type(self).__name__)
 
     def rules(self) -> str:
-        """The greedy policy as if/else rules in Python's syntax, for cells that are boxes."""
+        """The greedy policy in Python's syntax: a gain schedule's laws, or if/else rules for cells that are boxes."""
         return rules(View(self.policy))

@@ -26,8 +26,9 @@ Lines = list[tuple[str, str]]  # a label, which may be empty, and its text
 def summary(view: View, algorithm: str) -> Text:
     """The size of a model, what its policy depends on, and where it lacks data."""
     visited, visits = view.visited(min(STATES, NUMBERS // len(view.coordinates))), view.function.visits.sum()
-    heading = f"{algorithm}: {view.policy.estimator.name} on {counted(view.partition.n_cells, view.partition.name + ' cell')}"
-    parts = [_size(view, visited)]
+    values = f"{view.policy.estimator.name} on {counted(view.partition.n_cells, view.partition.name + ' cell')}"
+    heading = f"{algorithm}: " + (f"a gain schedule of {counted(view.cells.count, 'cell')}" if view.laws else values)
+    parts = [_size(view, visited) + (_schedule(view, values) if view.laws else [])]
     if visits and len(visited.x):
         heading += f", from {counted(visits, 'transition')}"
         parts += [_dependence(view, visited), _gaps(view, visited.x)]
@@ -41,7 +42,9 @@ def summary(view: View, algorithm: str) -> Text:
 def _size(view: View, visited: Visited) -> Lines:
     function, codec, space = view.function, view.codec, view.coordinates
     numbers = view.partition.centres.size
-    if isinstance(function, Expansion):
+    if view.laws:
+        numbers = view.laws.schedule.table.size
+    elif isinstance(function, Expansion):
         numbers += function.weights.size + function.basis.metric.size + function.basis.sharpness.size
     elif isinstance(function, Table):
         numbers = function.values.size + numbers * (not space.states)
@@ -52,6 +55,12 @@ def _size(view: View, visited: Visited) -> Lines:
         action = counted(len(codec.names), "continuous actuator" if codec.continuous else "discrete actuator")
     lines = [("Size", f"{observation}, {action}, {counted(numbers, 'learned number')}")]
     return [*lines, ("Chooses", _choices(view, visited))] if len(visited.x) and function.visits.any() else lines
+
+
+def _schedule(view: View, values: str) -> Lines:
+    shares = view.survey.visits / (view.survey.visits.sum() or 1.0)
+    leading = [f"{k} ({percent(shares[k])})" for k in np.argsort(-shares, kind="stable") if shares[k]]
+    return [("Busiest cells", listing(leading, ROOM))] * bool(leading) + [("Values", f"{values}, which choose no action")]
 
 
 def _choices(view: View, visited: Visited) -> str:
@@ -89,7 +98,8 @@ def _dependence(view: View, visited: Visited) -> Lines:
 def _gaps(view: View, x: np.ndarray) -> Lines:
     function, space = view.function, view.coordinates
     visits, variance = function.visits.sum(axis=1), function.variance(x)
-    few = f"{(visits < FEW_VISITS).sum():,} of {counted(len(visits), 'cell')} under {FEW_VISITS} visits"
+    whose = "the values' " * bool(view.laws)
+    few = f"{(visits < FEW_VISITS).sum():,} of {whose}{counted(len(visits), 'cell')} under {FEW_VISITS} visits"
     texts = [f"{few}, {(visits == 0).sum():,} with none"]
     if function.visits.shape[1] > 1 and (untried := (function.visits[visits > 0] == 0).any(axis=1).sum()):
         texts.append(f"{counted(untried, 'visited cell')} with an action that was never tried")

@@ -2,15 +2,21 @@
 
 import math
 from copy import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from sb3_stateagg.actors import Actor, GainSchedule
 from sb3_stateagg.agent.actions import MAX_ACTIONS
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
+from sb3_stateagg.reading.cells import Survey, cells_of
+from sb3_stateagg.reading.laws import Laws
 from sb3_stateagg.values import Function
 from sb3_stateagg.values.actions import NO_MASKS
+
+SURVEYED = 8192  # states that place and count the cells of a gain schedule
 
 
 class Visited(NamedTuple):
@@ -39,22 +45,30 @@ def _some(size: int, n: int) -> np.ndarray:
 
 
 class View:
-    """A policy's function as it is now, for answers that belong together even while another thread trains."""
+    """
+    A policy as it is now, for answers that belong together even while another thread trains.
+
+    ``actor`` chooses the actions, and has the ``cells``. ``function`` and ``partition`` are the estimator's.
+    """
 
     def __init__(self, policy: AggregationPolicy) -> None:
         self.policy, self.codec, self.coordinates = policy, policy.action_codec, policy.observations.coordinates
-        self.function = policy.function
+        actor = policy.actor
+        self.function = actor if isinstance(actor, Function) else policy.function
         if policy.estimator.online:  # its steps write into these arrays
             self.function = copy(self.function)
             fields = vars(self.function)
             fields.update({key: fields[key].copy() for key in ("values", "weights", "visits") if key in fields})
-        self.partition = self.function.partition
+        self.actor: Actor = self.function if isinstance(actor, Function) else actor
+        self.partition, self.cells = self.function.partition, cells_of(self.actor)
+        #: None where the values act.
+        self.laws = Laws.of(actor, self.codec) if isinstance(actor, GainSchedule) else None
         #: Whether ``codec.table`` can be had.
         self.has_table = math.prod(self.codec.counts) <= MAX_ACTIONS
 
     def act(self, x: np.ndarray, masks: np.ndarray = NO_MASKS) -> np.ndarray:
         """The greedy actions, as the env takes them."""
-        return self.codec.decode(self.function.best(x, masks))
+        return self.codec.decode(self.actor.best(x, masks))
 
     def q_values(self, x: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Q of every state with every one of the env's ``actions``."""
@@ -62,11 +76,19 @@ class View:
 
     def value(self, x: np.ndarray, masks: np.ndarray = NO_MASKS) -> np.ndarray:
         """Q of the greedy actions."""
-        return self.function.value(x, self.function.best(x, masks))
+        return self.function.value(x, self.actor.best(x, masks))
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Of the actor's cells."""
+        return self.cells.survey(lambda: self.visited(SURVEYED).x, self.function.visits.sum())
 
     def centres(self) -> np.ndarray:
         """A state in each cell: its centre, moved into its box if an empty one has left it behind."""
-        centres, bounds = self.partition.centres[:, : len(self.coordinates)], self.partition.bounds()
+        return self._inside(self.survey.points, self.cells.bounds())
+
+    def _inside(self, points: np.ndarray, bounds: tuple[np.ndarray, np.ndarray] | None) -> np.ndarray:
+        centres = points[:, : len(self.coordinates)]
         return np.array(centres.clip(bounds[0], np.nextafter(bounds[1], -np.inf)) if bounds else centres, order="C")
 
     def visited(self, n: int) -> Visited:
@@ -80,6 +102,7 @@ class View:
         else:
             x, visits = sample_of(self.policy.partition, n), self.function.visits.sum(axis=1)
             if not len(x) and visits.any():
-                x = self.centres()[np.random.default_rng(0).choice(len(visits), n, p=visits / visits.sum())]
+                centres = self._inside(self.partition.centres, self.partition.bounds())
+                x = centres[np.random.default_rng(0).choice(len(visits), n, p=visits / visits.sum())]
                 x = np.where(self.coordinates.whole, x.round(), x)
         return Visited(np.ascontiguousarray(x[:, : len(self.coordinates)]), np.zeros((len(x), 0), bool))
