@@ -82,6 +82,9 @@ TEN = {
     "finger-turn-easy": (386, 488),
 }
 
+#: Tasks that are also scored after fewer steps.
+EARLY = {**dict.fromkeys(TEN, 15_000), "InvertedDoublePendulum-v5": 20_000, "Reacher-v5": 25_000, "Hopper-v5": 50_000}
+
 #: Name -> how to make it, the steps of training, and what to compare with: published figures, or a hand rule.
 OUTSIDE = {
     **{name: (partial(DeepMindControl, name), 50_000, f"SAC {a}, TD-MPC2 {b}") for name, (a, b) in TEN.items()},

@@ -11,14 +11,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import trial
-from control import OUTSIDE, TEN
+from control import EARLY, OUTSIDE, TEN
 from gymnasium import spaces
 from joblib import Parallel, delayed
 
 
 def measure(name, seed, episodes):
     make, steps, _ = OUTSIDE[name]
-    return trial.run("sb3_stateagg.ODAQ", make, {"policy": "MlpPolicy", "n_timesteps": steps}, seed, episodes)
+    settings, stops = {"policy": "MlpPolicy", "n_timesteps": steps}, (EARLY[name],) if name in EARLY else ()
+    return trial.run("sb3_stateagg.ODAQ", make, settings, seed, episodes, stops=stops)
 
 
 def yardsticks(name, episodes):
@@ -47,22 +48,25 @@ def main():
         for call in [delayed(yardsticks)(name, args.episodes), *(delayed(measure)(name, s, args.episodes) for s in args.seeds)]
     ]
     results, ten = Parallel(args.jobs, return_as="generator")(calls), []
-    print("| Task | Steps | Median return | Each seed | Compare with | CPU s | SAC's CPU / ours | PPO's CPU / ours |")
-    print("|---" * 8 + "|")
+    print(
+        "| Task | Steps | Median return | Each seed | Earlier | Compare with | CPU s | SAC's CPU / ours | PPO's CPU / ours |"
+    )
+    print("|---" * 9 + "|")
     for name in args.tasks:
         (reference, sac, ppo), runs = next(results), [next(results) for _ in args.seeds]
         scores, seconds = [run["score"] for run in runs], np.median([run["seconds"] for run in runs])
         ratios = " | ".join("" if np.isnan(cost) else f"{cost / seconds:.2g}" for cost in (sac, ppo))
-        print(
-            f"| {name} | {runs[0]['steps']:,} | {trial.describe(scores)} | {reference} | {seconds:.0f} | {ratios} |",
-            flush=True,
-        )
+        early = np.median([run["earlier"] or [np.nan] for run in runs])
+        earlier = f"{early:.{0 if abs(early) >= 10 else 2}f} at {EARLY[name]:,}" if name in EARLY else ""
+        cells = name, f"{runs[0]['steps']:,}", trial.describe(scores), earlier, reference, f"{seconds:.0f}", ratios
+        print("| " + " | ".join(cells) + " |", flush=True)
         if name in TEN:
-            ten.append([np.median(scores), *TEN[name], seconds, sac, ppo])
+            ten.append([np.median(scores), early, *TEN[name], seconds, sac, ppo])
     if len(ten) == len(TEN):
-        ours, theirs, best, seconds, sac, ppo = np.mean(ten, axis=0)
+        ours, early, theirs, best, seconds, sac, ppo = np.mean(ten, axis=0)
         print(
-            f"| Mean of the first ten | 50,000 | {ours:.0f} | | SAC {theirs:.0f}, TD-MPC2 {best:.0f} | {seconds:.0f} |",
+            f"| Mean of the first ten | 50,000 | {ours:.0f} | | {early:.0f} at 15,000 |",
+            f"SAC {theirs:.0f}, TD-MPC2 {best:.0f} | {seconds:.0f} |",
             f"{sac / seconds:.2g} | {ppo / seconds:.2g} |",
         )
 

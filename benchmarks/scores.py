@@ -1,7 +1,7 @@
 """
 Final greedy returns for every learning claim in the docs that has no neural baseline.
 
-    python benchmarks/scores.py defaults pasa control actuators zoo envs long small masks finite wrapped
+    python benchmarks/scores.py defaults pasa control planning actuators zoo envs long small masks finite wrapped
 """
 
 import argparse
@@ -36,23 +36,29 @@ STEPS = {
 }
 
 
-def plain(algorithm, env, steps, seed, **settings):
-    run = trial.run(f"sb3_stateagg.{algorithm}", env, {"policy": "MlpPolicy", **settings, "n_timesteps": steps}, seed)
-    return {"": run["score"], "CPU seconds": run["seconds"]}
+def plain(algorithm, env, steps, seed, stops=(), **settings):
+    settings = {"policy": "MlpPolicy", **settings, "n_timesteps": steps}
+    run = trial.run(f"sb3_stateagg.{algorithm}", env, settings, seed, stops=stops)
+    earlier = {f"after {stop:,}": score for stop, score in zip(stops, run["earlier"], strict=True)}
+    return {"": run["score"], "CPU seconds": run["seconds"], **earlier}
 
 
 def against_lqr(name, seed):
     """The share of LQR's return, and how far a settled command moves in a step, as a percentage of its range."""
-    env = gym.make(f"plants:{name}-v0")
-    model = ODAQ("MlpPolicy", env, seed=seed).learn(30_000)
+    env, settings = gym.make(f"plants:{name}-v0"), {"policy": "MlpPolicy", "n_timesteps": 30_000}
+    run = trial.run("sb3_stateagg.ODAQ", f"plants:{name}-v0", settings, seed, keep=True, stops=(10_000,))
+    model = run["model"]
     lqr = SimpleNamespace(predict=lambda obs, **_: (env.unwrapped.lqr(obs), None))
     envs, commands = trial.make_vec_env(env.spec.id, 20, trial.EVALUATION_SEED), []
     obs = envs.reset()
     for _ in range(plants.LENGTH):
         commands.append(model.predict(obs, deterministic=True)[0])
         obs = envs.step(commands[-1])[0]
+    percent = 100 / trial.evaluate(lqr, env.spec.id)
     return {
-        "% of LQR's return": 100 * trial.evaluate(model, env.spec.id) / trial.evaluate(lqr, env.spec.id),
+        "% of LQR's return": percent * run["score"],
+        "the same after 10,000": percent * run["earlier"][0],
+        "CPU seconds": run["seconds"],
         "% moved per step": 50 * np.abs(np.diff(commands[-50:], axis=0)).mean(),
     }
 
@@ -132,9 +138,18 @@ SUITES = {
         f"{env}, {steps:,}": partial(plain, "PASASarsa", env, steps) for env, steps in STEPS.items() if "Lunar" not in env
     },
     "control": {
-        **{f"{env}, 30,000": partial(plain, "ODAQ", f"cart:{env}-v0", 30_000) for env in ("Balance", "SwingUp")},
+        **{
+            f"{env}, 30,000": partial(plain, "ODAQ", f"cart:{env}-v0", 30_000, stops=(12_000,))
+            for env in ("Balance", "SwingUp")
+        },
         **{name: partial(against_lqr, name) for name in plants.PLANTS},
         **{f"{name}, 30,000": partial(plain, "ODAQ", f"tasks:{name}-v0", 30_000) for name in tasks.TASKS},
+    },
+    "planning": {
+        "Pendulum-v1, 1,000": partial(plain, "ODAQ", "Pendulum-v1", 1000),
+        "Pendulum-v1, 20,000, planning=False": partial(plain, "ODAQ", "Pendulum-v1", 20_000, planning=False),
+        "CartPole-v1, 10,000, planning=True": partial(plain, "ODAQ", "CartPole-v1", 10_000, stops=(2500, 5000), planning=True),
+        "Acrobot-v1, 12,500, planning=True": partial(plain, "ODAQ", "Acrobot-v1", 12_500, planning=True),
     },
     "actuators": {f"{n} actuators, 10,000": partial(many_actuators, n) for n in (8, 32)},
     "zoo": dict(zoo_rows()),

@@ -75,10 +75,12 @@ def run(
     seed: int,
     episodes: int = EVALUATION_EPISODES,
     keep: bool = False,
+    stops: tuple[int, ...] = (),
 ) -> dict[str, Any]:
     """
     Train ``algorithm`` (a dotted class name) on one thread, and score the final model. With ``keep``, return it too.
 
+    It is also scored after the steps in ``stops``, which is not timed and does not change what it learns.
     A short untimed run comes first, so that no method is charged for lazy imports or compilation.
     """
     cls, settings = resolve_name(algorithm), dict(settings)
@@ -88,16 +90,20 @@ def run(
         cls(env=make_vec_env(env), device="cpu", **settings).learn(1_300)
         envs = make_vec_env(env, n_envs=n_envs, seed=seed)
         start = time.process_time()
-        model = cls(env=envs, seed=seed, device="cpu", **settings).learn(steps)
-        seconds = time.process_time() - start
-        score = evaluate(model, env, episodes)
+        model, seconds, scores = cls(env=envs, seed=seed, device="cpu", **settings), 0.0, []
+        for stop in (*stops, steps):
+            model.learn(stop - model.num_timesteps, reset_num_timesteps=False)
+            seconds += time.process_time() - start
+            scores.append(evaluate(model, env, episodes))
+            start = time.process_time()
     monitor = envs.envs[0]  # type: ignore[attr-defined]
     times = np.array(monitor.get_episode_times())
     return {
         "steps": steps,
         **({"model": model} if keep else {}),
         "seconds": seconds,
-        "score": score,
+        "score": scores[-1],
+        "earlier": scores[:-1],
         "episode_steps": (n_envs * np.cumsum(monitor.get_episode_lengths())).tolist(),
         "episode_seconds": (times * seconds / times.max(initial=1e-9)).tolist(),
         "episode_returns": monitor.get_episode_rewards(),

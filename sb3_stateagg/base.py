@@ -118,7 +118,8 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         :param train_freq: transitions between refits; fewer at first, and more once the memory is large.
             With ``(n, "episode")``, refits and adaptations wait for the end of every n-th episode.
         :param planning: also learn a model of the plant, and improve a gain schedule in it. Real returns decide whether that
-            or the action values are the policy. ``"auto"`` does so for Q-learning with continuous actions.
+            or the action values are the policy. ``"auto"`` does so for ODAQ with continuous actions, and after
+            demonstrations.
         :param exploration: ``boltzmann`` (the default of ``fitted_gp``), ``epsilon_greedy``, or a rule of your own
         :param exploration_fraction: as for DQN, the share of training over which the exploration rate falls.
             By default it falls with the steps of the model's life, however many are planned.
@@ -298,7 +299,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
 
     def __getattr__(self, name: str) -> NoReturn:
         if name in ("q_net", "q_net_target"):
-            raise AttributeError(f"{type(self).__name__} has no neural network, so no {name}: call q_values(obs).")
+            raise AttributeError(f"{type(self).__name__} has no Q-network, so no {name}: call q_values(obs).")
         if "policy" not in vars(self) and (name == "policy" or hasattr(type(self), name)):
             raise AttributeError("The model has no spaces yet: give it an env, or call fit(log).")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

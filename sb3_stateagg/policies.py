@@ -21,7 +21,7 @@ from sb3_stateagg.agent.learner import Learner
 from sb3_stateagg.agent.migration import FORMAT_1_ARGUMENTS, migrate
 from sb3_stateagg.agent.normalization import Normalization
 from sb3_stateagg.agent.observations import ObservationCodec
-from sb3_stateagg.partitions import make_partition
+from sb3_stateagg.partitions import ODAPartition, make_partition
 from sb3_stateagg.partitions.codebook import Codebook
 from sb3_stateagg.partitions.notices import Source
 from sb3_stateagg.settings import build, component
@@ -99,7 +99,8 @@ class AggregationPolicy(BasePolicy):
             return given.planning, given.planning
         # Whoever asks for a table wants one. And a rule of the user's own should choose every action.
         usual = able and estimator.factored and type(self.explorer.rule) in EXPLORATIONS.values()
-        return usual and self.action_codec.continuous and not given.on_policy, usual
+        cold = self.action_codec.continuous and isinstance(self.partition, ODAPartition) and not given.on_policy
+        return usual and cold, usual
 
     @property
     def actor(self) -> Actor:

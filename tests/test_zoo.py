@@ -162,7 +162,7 @@ import yaml
 import sb3_stateagg
 sb3_stateagg.zoo.register()
 from rl_zoo3.exp_manager import ExperimentManager
-warnings.filterwarnings("error", ".*(has no neural network|suits a neural network)")
+warnings.filterwarnings("error", ".*(has no Q-network|suits a neural network)")
 for path in pathlib.Path(sys.argv[1]).glob("*.yml"):
     entries = yaml.safe_load(path.read_text(encoding="utf-8"))
     assert "default" in entries, path

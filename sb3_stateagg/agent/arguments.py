@@ -71,4 +71,4 @@ def drop_network_arguments(algorithm: str, given: dict[str, Any], known: list[st
             raise TypeError(f"{algorithm} has no argument {name!r}. It takes: {', '.join(known)}")
     ignored = [name for name, value in given.items() if value]
     if ignored:
-        warnings.warn(f"{algorithm} has no neural network, so it ignores {', '.join(ignored)}.", stacklevel=3)
+        warnings.warn(f"{algorithm} has no Q-network, so it ignores {', '.join(ignored)}.", stacklevel=3)

@@ -132,15 +132,18 @@ class Turns(Stateful):
         lost = (self.losses + 1 / len(self.turns)) * (total < self.forecasts()[leader])
         self.losses = np.where(np.arange(3) == driver, lost, self.losses)
         self.record = record
+        self._promote()
 
-        means, weights, errors, counts = self._best()
-        for actor in np.flatnonzero(weights * weights[leader]).tolist():
-            pair = [actor, self.leader]
-            if counts[pair].any():
-                error = np.sqrt(errors[pair].sum() / counts[pair].sum() * (1 / weights[pair]).sum() / 2)
-                self.leader = actor if means[actor] - means[self.leader] > MARGIN * error else self.leader
-        if self.leader != leader:
-            self.losses = np.zeros(3)
+    def _promote(self) -> None:
+        """Make the best challenger the leader, if it is ahead by more than the noise. That takes two trials of the leader."""
+        (means, weights, errors, counts), leader = self._best(), self.leader
+        if counts[leader]:
+            variances = np.divide(errors, counts, out=np.full(3, errors[leader] / counts[leader]), where=counts > 0)
+            doubts = variances / (weights + 1)  # the squared standard errors of the means
+            leads = (means - means[leader] - MARGIN * np.sqrt(doubts + doubts[leader])) * (weights > 0)
+            if leads.max() > 0:
+                self.leader = int(leads.argmax())
+                self.losses = self.losses * (np.arange(3) != leader)
 
     def _shares(self) -> np.ndarray:
         """Of the steps, for each actor while it is behind."""

@@ -44,7 +44,9 @@ class Units:
         mean = x[0] + weights @ (x - x[0])  # exact for a constant
         centred = (x - mean) * ~ignored
         spread = np.ones(u.shape[1]) if actions.levels.any() else u.std(axis=0).clip(NARROW, WIDE) / WIDE
-        return cls(mean, centred.T * weights @ centred, 0 * mean, np.array([u.mean(axis=0), spread]), np.array([0.0, 1.0]))
+        return cls(
+            mean, centred.T * weights @ centred, 0 * mean, np.array([u.mean(axis=0), spread], float), np.array([0.0, 1.0])
+        )
 
     def with_outcomes(self, data: Transitions, weights: np.ndarray) -> "Units":
         """With the units of the changes and of the rewards in ``data``."""
