@@ -48,7 +48,7 @@ def test_the_better_one_leads_through_noise_and_the_other_drives_ever_less(bette
 def test_a_lead_within_the_noise_is_not_enough():
     turns, sign = Turns(), iter(np.resize([1.0, -1.0], 1000))
     turns.begin(KEPT, wait=10**6)
-    play(turns, lambda driver: 0.1 if driver == SCHEDULE else next(sign), 100)
+    play(turns, lambda driver: 0.1 if driver == SCHEDULE else next(sign), 100, length=1)
     assert turns.leader == KEPT and turns.forecasts()[SCHEDULE] == pytest.approx(0.1)
 
 

@@ -265,6 +265,11 @@ def check_pasa(names, printed, text):
     assert numbers("# ", printed)[0] < untrained / 2
 
 
+def check_planner(names, printed, text):
+    assert re.fullmatch(r"GainSchedule 32\n|Expansion \d+\n", printed)
+    assert score(names["model"], "Pendulum-v1") > -600  # random actions get -1200
+
+
 def check_wrappers(names, printed, text):
     assert 30 < numbers("^#\n", printed)[0] == names["cells"].partition.n_cells <= 64
     assert snapshot(Partition.load("cells.npz")) == snapshot(names["partition"])

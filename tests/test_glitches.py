@@ -144,3 +144,10 @@ def test_a_ramp_that_explains_the_rewards_is_kept(rng):
 def test_that_a_learner_changes_with_time_does_not_make_a_counter_a_state(rng):
     time, other = np.linspace(0, 1, N), rng.random(N)
     assert run([time, other], time * other, time * other, logged=False) == [True, False]
+
+
+def test_losing_a_bonus_for_staying_alive_is_no_large_cost():
+    x, ended = np.zeros((1000, 1)), np.arange(1000) % 10 == 9
+    reward = np.linspace(9, 9.4, 1000) - 10 * ended
+    assert evened(Transitions.of(x, np.zeros(1000, int), reward, x, terminated=ended), True, True)[1] is None
+    assert evened(Transitions.of(x, np.zeros(1000, int), reward, x), True, True)[1] is not None

@@ -31,9 +31,9 @@ class Fines(NamedTuple):
     margin: float
 
 
-def outsized(reward: np.ndarray) -> np.ndarray:
-    """Which rewards are costs that a wide gap parts from the ordinary ones."""
-    return reward < bulk(reward)[0]
+def ordinary(data: Transitions) -> tuple[float, float]:
+    """The range of the rewards that no wide gap parts from the rest. The 0 after a termination counts too."""
+    return bulk(data.reward, [0.0] * bool(data.terminated.any()))
 
 
 def evened(data: Transitions, choices: bool, cut: bool) -> tuple[np.ndarray, Fines | None]:
@@ -44,7 +44,7 @@ def evened(data: Transitions, choices: bool, cut: bool) -> tuple[np.ndarray, Fin
     :param choices: the actions are numbers in a list
     :param cut: whether to cut fines. A table needs no such help.
     """
-    low, high = bulk(data.reward)
+    low, high = ordinary(data)
     costly = data.reward < low
     if not costly.any():
         return data.reward, None

@@ -16,7 +16,7 @@ from sb3_stateagg.partitions.glitches import ALIKE
 from sb3_stateagg.partitions.notices import CLIPPED, EVENED
 from sb3_stateagg.settings import setting
 from sb3_stateagg.values.base import MAX_GLITCHES, Estimator
-from sb3_stateagg.values.costs import Fines, evened, outsized
+from sb3_stateagg.values.costs import Fines, evened, ordinary
 from sb3_stateagg.values.functions import Function
 from sb3_stateagg.values.inheritance import Inheritance
 from sb3_stateagg.values.memory import Memory, Transitions
@@ -143,7 +143,7 @@ class Fitted(Estimator):
     def _changes(self, data: Transitions, times: np.ndarray) -> np.ndarray:
         """``changed``, with the rewards of ``data`` that a refit changes."""
         real = self._mended(data)
-        costs = outsized(real.reward) & (evened(real, self.actions.listed, self.smooths)[0] > real.reward)
+        costs = (real.reward < ordinary(real)[0]) & (evened(real, self.actions.listed, self.smooths)[0] > real.reward)
         if len(shared := self.changed[self.changed[:, 2] == FATES.index(EVENED), 1]):  # their shares are no costs to name
             costs &= real.reward.max() - real.reward > (real.reward.max() - shared.max()) / ALIKE
         glitches = real.reward != data.reward
