@@ -18,7 +18,7 @@ NAMES = "values", "schedule", "kept"
 
 class Contest:
     """
-    The action values, the planner's gain schedule, and the policy that was kept from demonstrations.
+    The action values, the planner's gain schedule, and the kept policy.
 
     :param size: the number of coordinates
     :param plans: whether the planner trains in a model that starts from nothing, and in one that has had demonstrations
@@ -59,12 +59,11 @@ class Contest:
         if random or not (self.kept.actor or self.planner.schedule):
             return choice
         turns.assign([VALUES, SCHEDULE] if self.plans and self.planner.schedule else [VALUES])
-        drivers = [turns.leader if turn.driver is None else turn.driver for turn in turns.turns]
-        drivers = [
-            -1 if driver == VALUES and not turn.trial else driver for driver, turn in zip(drivers, turns.turns, strict=True)
-        ]
-        for driver in set(drivers) - {-1}:
-            actor, rows = self._actor(driver), np.equal(drivers, driver)
+        # The values have chosen already, for the turns in which they explore in full.
+        leads = None if turns.leader == VALUES else turns.leader
+        drivers = [turn.driver if turn.trial else leads if turn.driver is None else None for turn in turns.turns]
+        for driver in {driver for driver in drivers if driver is not None}:
+            actor, rows = self._actor(driver), [each == driver for each in drivers]
             other = explorer.choose_again(actor, x, masks, TRIAL_RATE if isinstance(actor, Function) else 1.0)
             if driver != VALUES:  # a uniformly random action has given up all, whoever drives
                 other = other._replace(greedy=np.where(explorer.random, 0.0, GREEDY))

@@ -21,7 +21,7 @@ LEAST_ROUNDS, MOST_ROUNDS = 20, 400  # in one update
 EARLY_WEIGHT = 0.03  # in the units, of the older half of the memory, which poorer policies made
 TRIAL_STEPS = 150  # of the runs in which a new schedule must beat the old one
 WORTHWHILE = 0.002  # a gain in the reward per step, as a share of its range
-LEAST_EFFORT, SLACKENING = 0.15, 0.7
+LEAST_EFFORT, EFFORT_DECAY = 0.15, 0.7
 CLONED_ROWS = 4096
 
 
@@ -64,7 +64,8 @@ class Planner(Stateful):
         (data, fences, ignored), actions, gamma = record, self.task.actions, self.task.gamma
         n, fresh, rounds = len(data.reward), seen - self.trained_at, self.rounds_due(seen)
         weights = np.where(np.arange(n) < n // 2, EARLY_WEIGHT, 1.0)
-        units = Units.of(data.next_obs, data.action, actions, weights, ignored).with_outcomes(data, weights)
+        both = np.r_[data.obs, data.next_obs]  # an episode's last state may be unlike all others
+        units = Units.of(both, data.action, actions, np.tile(weights, 2), ignored).with_outcomes(data, weights)
         parameters, schedule, origin, error = self.parameters, self.schedule, self.origin, self.error
         if self.units is None or parameters is None:
             x = data.obs[evenly(data.obs, CLONED_ROWS, rng)]
@@ -89,7 +90,7 @@ class Planner(Stateful):
         new, old = (evaluate(actor, model, z, gamma, TRIAL_STEPS).mean() for actor in (candidate, schedule))
         if new > old or schedule.table[1:][ignored].any():  # the model cannot show the harm of following a drift
             schedule = candidate
-        effort = min(2 * self.effort, 1.0) if new - old > WORTHWHILE else max(SLACKENING * self.effort, LEAST_EFFORT)
+        effort = min(2 * self.effort, 1.0) if new - old > WORTHWHILE else max(EFFORT_DECAY * self.effort, LEAST_EFFORT)
         # One assignment, which Ctrl-C cannot cut in two.
         clocks = {"origin": origin, "trained_at": seen, "effort": effort}
         vars(self).update(clocks, units=units, parameters=parameters, schedule=schedule, error=error)

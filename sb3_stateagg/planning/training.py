@@ -78,6 +78,7 @@ def refit(before: Parameters, data: Experience, rounds: int, rng: np.random.Gene
     return after, model
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def improve(
     before: Parameters, model: Model, data: Experience, gamma: float, rounds: int, rng: np.random.Generator
 ) -> Parameters:
@@ -91,7 +92,8 @@ def improve(
         draws = Draws.of((HORIZON, RUNS), table, bool(actions.levels.any()), NOISE * pace * spread, rng)
         runs = differentiate(table, actions, model, target, data.steps.z[rows], gamma, draws)
         gradient = tables.gradient_by_shared(runs.gradient)
-        ACTOR.step(after.actor.reshape(4, -1), gradient / -max(float(np.linalg.norm(gradient)), 1.0), count, pace * spread)
+        if np.isfinite(length := float(np.linalg.norm(gradient))):  # through a chaotic model it can overflow
+            ACTOR.step(after.actor.reshape(4, -1), gradient / -max(length, 1.0), count, pace * spread)
         for steps in rng.permutation(HORIZON)[: HORIZON // 2].reshape(CRITIC_STEPS, -1):
             _criticise(critic, runs, steps)
             CRITIC.step(after.critic, critic.gradient, count, pace)

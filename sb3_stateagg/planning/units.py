@@ -39,7 +39,7 @@ class Units:
 
     @classmethod
     def of(cls, x: np.ndarray, action: np.ndarray, actions: ActionSet, weights: np.ndarray, ignored: np.ndarray) -> "Units":
-        """For states ``x`` and their actions, whose rows count as ``weights`` say. They are enough for cloning."""
+        """Those that cloning needs: of the states ``x``, which count as ``weights`` say, and of the actions."""
         u, weights = inputs_of(action, actions), weights / weights.sum()
         mean = x[0] + weights @ (x - x[0])  # exact for a constant
         centred = (x - mean) * ~ignored
