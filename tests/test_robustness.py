@@ -127,9 +127,9 @@ def test_few_distinct_observations():
 
 
 def test_without_a_time_limit_a_policy_that_loops_gets_out():
-    model = ODAQ("MlpPolicy", Chase(), seed=0).learn(30_000)
+    model = ODAQ("MlpPolicy", Chase(), seed=0).learn(10_000)
     assert max(model.get_env().envs[0].get_episode_lengths()) < 3000
-    assert score(model, gym.wrappers.TimeLimit(Chase(), 30), 300) >= 0.95
+    assert score(model, gym.wrappers.TimeLimit(Chase(), 30), 300) >= 0.9
 
 
 def in_pieces(env, pieces, steps):

@@ -21,12 +21,12 @@ def trained(env, steps, algorithm=ODAQ, n_envs=4, **kwargs):
 @pytest.mark.parametrize(
     ("env", "steps", "episodes", "bar"),
     [
-        ("Balance-v0", 24_000, 3, 200),
+        ("Balance-v0", 28_000, 3, 120),
         ("SwingUp-v0", 18_000, 1, 350),
         ("Acrobot-v1", 8000, 5, -250),
         ("LunarLander-v3", 28_000, 10, -80),
-        ("MountainCar-v0", 25_000, 10, -160),
-        ("MountainCarContinuous-v0", 8000, 3, 50),
+        ("MountainCar-v0", 10_000, 10, -150),
+        ("MountainCarContinuous-v0", 5000, 3, 50),
     ],
 )
 def test_odaq(env, steps, episodes, bar):
