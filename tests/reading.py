@@ -12,8 +12,10 @@ AWKWARD = ["cost in $ or $\\frac", "two\nlines"]
 
 
 def trained(env, algorithm=ODAQ, steps=1500, **kwargs):
-    """Half of its actions are random, so that every action is tried everywhere."""
-    return algorithm("MlpPolicy", env, seed=0, **{"max_cells": 16, "exploration_final_eps": 0.5, **kwargs}).learn(steps)
+    """Half of its actions are random, so that every action is tried everywhere. Its policy is its greedy values."""
+    return algorithm(
+        "MlpPolicy", env, planning=False, seed=0, **{"max_cells": 16, "exploration_final_eps": 0.5, **kwargs}
+    ).learn(steps)
 
 
 def observations(model, n=300):

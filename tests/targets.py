@@ -166,7 +166,9 @@ def trained(name):
         model = ODAQ("MlpPolicy", "CartPole-v1", seed=0).learn(10_000)
     else:
         algorithm, env, options = RECIPES[name]
-        model = algorithm("MlpPolicy", env(), **{"max_cells": 32, "learning_starts": 300, "seed": 0} | options).learn(1200)
+        model = algorithm(
+            "MlpPolicy", env(), **{"max_cells": 32, "learning_starts": 300, "planning": False, "seed": 0} | options
+        ).learn(1200)
     return model, visited(model, 1000)
 
 

@@ -24,20 +24,21 @@ from tests.helpers import Contextual, accuracy, each_algorithm, each_estimator, 
 def test_actions_reach_both_bounds(algorithm, joint, space):
     low, high = (space.low, space.high) if isinstance(space, spaces.Box) else (space.start, space.start + space.nvec - 1)
     env = Contextual(action_space=space, pay=lambda obs, action: obs[0] * np.sum((action - low) / (high - low)))
-    model = algorithm("MlpPolicy", env, max_cells=64, joint_actions=joint, exploration_final_eps=0.5, seed=0).learn(1500)
+    model = algorithm("MlpPolicy", env, max_cells=64, joint_actions=joint, exploration_final_eps=0.5, planning=False, seed=0)
+    model.learn(1500)
     assert all(space.contains(action) for action in env.actions)
     np.testing.assert_allclose(model.predict([[-0.8, 0], [0.8, 0]], deterministic=True)[0], [low, high], atol=1e-6)
     assert space.contains(model.predict([0, 0])[0])
 
 
-@pytest.mark.parametrize("actuators", [1, 8, 32])
-def test_commands_are_continuous(actuators):
+@pytest.mark.parametrize(("actuators", "planning"), [(1, "auto"), (1, False), (8, False), (32, False)])
+def test_commands_are_continuous(actuators, planning):
     gains = np.linspace(-0.6, 0.6, actuators + 1)[1:]
     env = Contextual(
         action_space=spaces.Box(-1, 1, (actuators,)), pay=lambda obs, action: -np.square(action - gains * obs[0]).sum()
     )
     model, x = (
-        ODAQ("MlpPolicy", env, max_cells=16, seed=0).learn(2000 + 125 * actuators),
+        ODAQ("MlpPolicy", env, max_cells=16, planning=planning, seed=0).learn(2000 + 125 * actuators),
         np.c_[np.linspace(-0.8, 0.8, 9), np.zeros(9)],
     )
     commands = model.predict(x, deterministic=True)[0]

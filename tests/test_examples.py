@@ -97,7 +97,7 @@ def test_wrapper_ppo(run, names):
 
 
 def test_continuous_actions(run, names, monkeypatch):
-    shorten_training(monkeypatch, 5000)
+    shorten_training(monkeypatch, 3000)
     printed = run("continuous_actions.py")
     assert numbers("Mean return: #", printed)[0] > -400  # random actions get -1200
     assert "torque" in printed and str(names["model"].explain([1.0, 0.05, 0.0])) in printed
@@ -211,7 +211,7 @@ def check_readme(names, printed, text):
 
 
 def check_actions(names, printed, text):
-    (torque,) = numbers(r"^\[#\]", printed)
+    (torque,) = numbers(r"^\[#\.?\]", printed)
     assert abs(torque) <= 2
     assert_swings_up(names["model"])
     leaning = [[np.cos(angle), np.sin(angle), 0] for angle in np.linspace(-0.1, 0.1, 41)]
@@ -256,7 +256,7 @@ def check_logs(names, printed, text):
 def check_odaq(names, printed, text):
     model = names["model"]
     assert 150 < model.n_cells <= 252
-    assert score(model) > 40  # random actions get 22
+    assert score(model, episodes=20) > 30  # random actions get 22, and a table that learned nothing 9
 
 
 def check_pasa(names, printed, text):

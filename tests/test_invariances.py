@@ -6,17 +6,15 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from scipy.stats import special_ortho_group
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_stateagg import ODAQ
 from tests.helpers import Disturbed, score
 
-STEPS, LENGTH = 3000, 50
-few_tasks = settings(max_examples=2, phases=[Phase.generate])
-seeds = st.integers(0, 999)
+STEPS, LENGTH = 2500, 50
+#: Either of the two learners could hide a fault of the other, so the values are also tested alone.
+pytestmark = pytest.mark.parametrize(("seed", "planning"), [(0, "auto"), (1, False), (2, False)])
 
 
 class Docker(gym.Env):
@@ -46,8 +44,8 @@ def assert_good(model, seed, observe=lambda obs, t: obs):
     assert score(model, Disturbed(Docker(seed), observe), 10) > 0.9 * score(Docker(seed).expert, Docker(seed), 10)
 
 
-def make(seed, env):
-    return ODAQ("MlpPolicy", env, seed=seed)
+def make(seed, planning, env):
+    return ODAQ("MlpPolicy", env, planning=planning, seed=seed)
 
 
 def units(rng):
@@ -81,40 +79,35 @@ def wandering(rng):
 
 
 @pytest.mark.parametrize("disturbance", [units, rotation, useless, duplicated, counting, wandering])
-@few_tasks
-@given(seed=seeds)
-def test_how_the_state_is_observed(disturbance, seed):
+def test_how_the_state_is_observed(disturbance, seed, planning):
     observe = disturbance(np.random.default_rng(seed))
-    assert_good(make(seed, Disturbed(Docker(seed), observe)).learn(STEPS), seed, lambda obs, t: observe(obs, t + STEPS))
+    assert_good(
+        make(seed, planning, Disturbed(Docker(seed), observe)).learn(STEPS), seed, lambda obs, t: observe(obs, t + STEPS)
+    )
 
 
-@few_tasks
-@given(seed=seeds)
-def test_a_few_wild_readings_and_rewards(seed):
+def test_a_few_wild_readings_and_rewards(seed, planning):
     rng = np.random.default_rng(seed)
     readings, rewards = ({int(t): rng.normal(size=size) * 1e6 for t in rng.integers(STEPS, size=5)} for size in (2, None))
     env = Disturbed(Docker(seed), lambda obs, t: obs + readings.get(t, 0), lambda reward, t: rewards.get(t, reward))
-    assert_good(make(seed, env).learn(STEPS), seed)
+    assert_good(make(seed, planning, env).learn(STEPS), seed)
 
 
-@few_tasks
-@given(seed=seeds)
-def test_the_scale_and_offset_of_the_rewards(seed):
+def test_the_scale_and_offset_of_the_rewards(seed, planning):
     rng = np.random.default_rng(seed)
     scale, offset = 10 ** rng.uniform(-8, 8), 1000 * rng.normal()
-    assert_good(make(seed, Disturbed(Docker(seed), pay=lambda reward, t: scale * (reward + offset))).learn(STEPS), seed)
+    assert_good(
+        make(seed, planning, Disturbed(Docker(seed), pay=lambda reward, t: scale * (reward + offset))).learn(STEPS), seed
+    )
 
 
-@few_tasks
-@given(seed=seeds, n_envs=st.integers(2, 32))
-def test_the_number_of_envs(seed, n_envs):
-    assert_good(make(seed, make_vec_env(lambda: Docker(seed), n_envs)).learn(STEPS), seed)
+def test_the_number_of_envs(seed, planning):
+    n_envs = int(np.random.default_rng(seed).integers(2, 33))
+    assert_good(make(seed, planning, make_vec_env(lambda: Docker(seed), n_envs)).learn(STEPS), seed)
 
 
-@few_tasks
-@given(seed=seeds)
-def test_how_training_is_cut_into_calls_saves_and_loads(seed):
-    rng, model = np.random.default_rng(seed), make(seed, Docker(seed))
+def test_how_training_is_cut_into_calls_saves_and_loads(seed, planning):
+    rng, model = np.random.default_rng(seed), make(seed, planning, Docker(seed))
     for steps in rng.multinomial(STEPS, rng.dirichlet(np.ones(12))):
         model.learn(steps)
         if rng.random() < 0.7:

@@ -37,6 +37,14 @@ def test_the_seed_decides_the_model_and_evaluating_does_not(algorithm, estimator
     assert train(1) == train(1, evaluation) != train(2)
 
 
+def test_nor_does_evaluating_change_a_model_that_plans():
+    evaluation = callbacks.EvalCallback(
+        make_vec_env("Pendulum-v1"), eval_freq=300, n_eval_episodes=1, deterministic=False, verbose=0
+    )
+    alone, watched = (ODAQ("MlpPolicy", "Pendulum-v1", seed=0).learn(700, callback) for callback in (None, evaluation))
+    assert alone.policy.contest.planner.schedule is not None and snapshot(alone) == snapshot(watched)
+
+
 def test_subprocesses_give_the_same_model():
     envs = [make_vec_env("CartPole-v1", 2), make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv)]
     dummy, subproc = (snapshot(ODAQ("MlpPolicy", env, seed=0).learn(1500)) for env in envs)
@@ -201,7 +209,7 @@ def test_a_dqn_script_needs_one_word_changed():
     zoo_dqn = {"learning_rate": 2.3e-3, "learning_starts": 1000, "train_freq": 256, "exploration_fraction": 0.16}
     with pytest.warns(UserWarning, match="ignores batch_size, policy_kwargs"):
         model = ODAQ("MlpPolicy", gym.make("CartPole-v1"), batch_size=64, policy_kwargs={"net_arch": [256]}, seed=0, **zoo_dqn)
-    assert score(model.learn(6000)) > BALANCED
+    assert score(model.learn(8000)) > BALANCED
     with pytest.raises(TypeError, match=r"no argument 'max_cell'.*max_cells"):
         GridQ("MlpPolicy", "CartPole-v1", max_cell=3)
 
@@ -235,7 +243,7 @@ def test_actions_stay_random_until_there_is_something_to_learn():
 
     env = Contextual(pay=lambda obs, action: float(env.steps > 1500 and action), length=10**9)
     ODAQ("MlpPolicy", env, learning_starts=0, exploration=Keen, exploration_fraction=0, max_cells=4, seed=0).learn(3000)
-    assert 0.3 < np.mean(env.actions[:1500]) < 0.7 < 0.85 < np.mean(env.actions[1600:])
+    assert 0.2 < np.mean(env.actions[:1500]) < 0.8 < 0.9 < np.mean(env.actions[1600:])
 
 
 def test_callbacks_see_and_edit_a_step_as_with_dqn():

@@ -15,6 +15,7 @@ from tests.helpers import BALANCED, Contextual, Disturbed, accuracy, each_estima
 from tests.tasks import Chase, Snake, assert_swings_up, quadrants
 
 both = pytest.mark.parametrize("algorithm", [ODAQ, PASASarsa])
+PENDULUM_STEPS = {ODAQ: 3000, PASASarsa: 6000}  # only the first plans
 
 
 def pendulum(observe=lambda obs, t: obs, pay=lambda reward, t: reward):
@@ -24,7 +25,7 @@ def pendulum(observe=lambda obs, t: obs, pay=lambda reward, t: reward):
 @both
 def test_one_wild_reading(algorithm):
     env = pendulum(lambda obs, t: np.r_[obs[:2], 1000] if t == 500 else obs)
-    assert_swings_up(algorithm("MlpPolicy", env, seed=0).learn(5000))
+    assert_swings_up(algorithm("MlpPolicy", env, seed=0).learn(PENDULUM_STEPS[algorithm]))
 
 
 @pytest.mark.parametrize("partition", [ODAPartition, PASABoxPartition])
@@ -63,7 +64,7 @@ def test_where_nothing_terminates_an_offset_only_shifts_the_values(algorithm, es
 
 
 def test_reward_offset_on_the_pendulum():
-    assert_swings_up(ODAQ("MlpPolicy", pendulum(pay=lambda r, t: r + 100), seed=0).learn(5000))
+    assert_swings_up(ODAQ("MlpPolicy", pendulum(pay=lambda r, t: r + 100), seed=0).learn(PENDULUM_STEPS[ODAQ]))
 
 
 @both
@@ -99,7 +100,7 @@ def test_a_rare_large_reward_that_recurs_in_one_place_counts_in_full(every):
 
 @both
 def test_a_counter_that_never_resets(algorithm):
-    model = algorithm("MlpPolicy", pendulum(lambda obs, t: np.r_[obs, t]), seed=0).learn(6000)
+    model = algorithm("MlpPolicy", pendulum(lambda obs, t: np.r_[obs, t]), seed=0).learn(PENDULUM_STEPS[algorithm])
     assert_swings_up(model, pendulum(lambda obs, t: np.r_[obs, t + 1e6]))
 
 
@@ -143,14 +144,15 @@ def in_pieces(env, pieces, steps):
 
 def test_training_in_saved_pieces():
     assert score(in_pieces("CartPole-v1", 12, 500)) > BALANCED
-    assert_swings_up(in_pieces("Pendulum-v1", 7, 800))
+    assert_swings_up(in_pieces("Pendulum-v1", 5, 600))
 
 
 def test_short_calls_that_do_not_reset_give_the_very_model_of_one_call():
-    whole, cut = ODAQ("MlpPolicy", "Pendulum-v1", seed=0).learn(1500), ODAQ("MlpPolicy", "Pendulum-v1", seed=0)
-    for _ in range(30):
+    whole, cut = ODAQ("MlpPolicy", "Pendulum-v1", seed=0).learn(900), ODAQ("MlpPolicy", "Pendulum-v1", seed=0)
+    for _ in range(18):
         cut.learn(50, reset_num_timesteps=False)
     np.testing.assert_array_equal(cut.policy.function.weights, whole.policy.function.weights)
+    np.testing.assert_array_equal(*(model.policy.contest.planner.schedule.table for model in (cut, whole)))
 
 
 def test_vec_normalize_does_not_clip_what_is_learned():
@@ -170,7 +172,7 @@ def test_vec_normalize_does_not_clip_what_is_learned():
 
 def test_vec_normalize_inside_a_frame_stack():
     plain, normalized = (VecFrameStack(wrap(make_vec_env("Pendulum-v1")), 2) for wrap in (lambda env: env, VecNormalize))
-    models = [ODAQ("MlpPolicy", env, seed=0).learn(1000) for env in (plain, normalized)]
+    models = [ODAQ("MlpPolicy", env, planning=False, seed=0).learn(1000) for env in (plain, normalized)]
     np.testing.assert_allclose(*(model.replay_buffer.transitions.obs for model in models))
     normalized.venv.training = normalized.venv.norm_reward = False
     plain.seed(1), normalized.seed(1)

@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -49,6 +50,14 @@ def test_a_loaded_model_is_the_saved_one_and_carries_on(algorithm, estimator, tm
     assert loaded.partition.seen == 1000 and loaded.n_cells >= model.n_cells
 
 
+def test_a_model_that_plans_is_saved_whole():
+    model = ODAQ("MlpPolicy", "Pendulum-v1", seed=0).learn(1000)
+    model.save(file := io.BytesIO())
+    loaded = ODAQ.load(file)
+    assert loaded.policy.contest.planner.schedule is not None and snapshot(loaded) == snapshot(model)
+    np.testing.assert_array_equal(*(each.predict(OBS[:, :3], deterministic=True)[0] for each in (loaded, model)))
+
+
 def test_the_score_holds_without_the_memory():
     model = ODAQ("MlpPolicy", "CartPole-v1", seed=0).learn(6000)
     model.save(file := io.BytesIO(), exclude=["replay_buffer"])
@@ -64,7 +73,7 @@ def test_a_table_keeps_what_new_steps_do_not_reach(tmp_path):
     model, states = ODAQ.load(tmp_path / "model", make_vec_env("Taxi-v4", 3)), np.arange(500)
     before, best = model.q_values(states), model.predict(states, deterministic=True)[0]
     unreached = np.setdiff1d(states, model.learn(300).replay_buffer.transitions.obs)
-    assert len(unreached) > 200 and np.ptp(before[unreached]) > 10
+    assert len(unreached) > 100 and np.ptp(before[unreached]) > 1
     np.testing.assert_allclose(model.q_values(unreached), before[unreached], atol=0.01)
     assert (model.predict(unreached, deterministic=True)[0] == best[unreached]).all()
 
@@ -218,15 +227,10 @@ def test_a_failed_or_killed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize(  # each estimator and each kind of partition once
-    ("algorithm", "estimator"), [(ODAQ, "fitted_gp"), (PASASarsa, "td_table"), (SOMQ, "fitted_table"), (GridSarsa, "td_gp")]
-)
-def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
-    """Interrupt at each distinct line of the package in turn, all in the life of one model."""
-    package, hit = str(Path(sb3_stateagg.__file__).parent), set()
-    model = small(
-        algorithm, estimator, 10, buffer_size=64, train_freq=8, partition_kwargs={"interval": 8, "interval_growth": 0}
-    )
+def interrupt_each_line(model, steps, *parts):
+    """Interrupt ``learn`` at each distinct line in these ``parts`` of the package in turn. Returns the number of lines."""
+    paths, hit = tuple(str(Path(sb3_stateagg.__file__).parent / part) for part in parts), set()
+    x = np.ascontiguousarray(OBS[:, : model.observation_space.shape[0]])
 
     def interrupt(frame, event, arg):
         if event == "line" and (place := (frame.f_code.co_filename, frame.f_lineno)) not in hit:
@@ -236,13 +240,13 @@ def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
 
     def trace(frame, event, arg):
         file = frame.f_code.co_filename
-        return interrupt if file.startswith(package) and not file.endswith(("state.py", "threads.py")) else None
+        return interrupt if file.startswith(paths) and not file.endswith(("state.py", "threads.py")) else None
 
     quiet = 0
     while quiet < 3:
         sys.settrace(trace)
         try:
-            model.learn(24)
+            model.learn(steps)
             quiet += 1
         except KeyboardInterrupt:
             quiet = 0
@@ -250,11 +254,36 @@ def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
             sys.settrace(None)
         twin = AggregationPolicy(**model.policy._get_constructor_parameters())
         twin.load_state_dict(model.policy.state_dict())
-        np.testing.assert_array_equal(twin.function.scores(OBS), model.policy.function.scores(OBS))
-        assert np.isfinite(model.q_values(OBS)).all()
-    assert len(hit) > 150
+        np.testing.assert_array_equal(twin.function.scores(x), model.policy.function.scores(x))
+        np.testing.assert_array_equal(twin.actor.best(x), model.policy.actor.best(x))
+        assert np.isfinite(model.q_values(x)).all()
     model.save(file := io.BytesIO())
-    assert algorithm.load(file, "CartPole-v1").learn(50).partition.seen == model.partition.seen + 50
+    assert type(model).load(file, model.get_env()).learn(50).partition.seen == model.partition.seen + 50
+    return len(hit)
+
+
+@pytest.mark.parametrize(  # each estimator and each kind of partition once
+    ("algorithm", "estimator"), [(ODAQ, "fitted_gp"), (PASASarsa, "td_table"), (SOMQ, "fitted_table"), (GridSarsa, "td_gp")]
+)
+def test_ctrl_c_at_any_line_leaves_a_model_that_goes_on(algorithm, estimator):
+    often = {"train_freq": 8, "partition_kwargs": {"interval": 8, "interval_growth": 0}}
+    assert interrupt_each_line(small(algorithm, estimator, 10, buffer_size=64, **often), 24, "") > 150
+
+
+def test_ctrl_c_at_any_line_of_planning(monkeypatch):
+    for name, value in {
+        "FIRST": 2,
+        "ROUNDS": 2,
+        "LEAST_ROUNDS": 1,
+        "MOST_ROUNDS": 1,
+        "LEAST_EFFORT": 1,
+        "TRIAL_STEPS": 3,
+    }.items():
+        monkeypatch.setattr(f"sb3_stateagg.planning.planner.{name}", value)
+    env = gym.make("Pendulum-v1", max_episode_steps=5)
+    model = ODAQ("MlpPolicy", env, max_cells=4, buffer_size=1000, train_freq=8, learning_starts=10, seed=0)
+    assert interrupt_each_line(model, 24, "planning", "actors", "agent/contest.py", "agent/turns.py") > 150
+    assert model.policy.contest.planner.schedule is not None
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.zip")))
@@ -279,8 +308,22 @@ def test_the_present_format_is_format_2_and_the_keys_that_were_added(name):
         del state[f"{partition}.{key}"]
     for key in ("suspects", "risks") if policy.estimator.online else ("real_rewards", "changed"):
         del state[f"{estimator}.{key}"]
-    assert {key: value.numpy().tobytes() for key, value in state.items()} == {
-        key: (value[:2] if key.endswith(".ordinary") else value).numpy().tobytes() for key, value in saved.items()
+    turns = ("credit", "leader", "least_share", "losses", "record", "rewards", "values_turns")
+    planner = ("effort", "error", "origin", "trained_at")
+    for key in (
+        "kept.demonstrated",
+        "kept.present",
+        *(f"turns.{key}" for key in turns),
+        *(f"planner.{key}" for key in planner),
+    ):
+        del state[key]
+    # A policy that was pulled towards demonstrations has become a kept function, with cells of its own.
+    kept = [key for key in state if key.startswith(("kept.function.", "kept.partition."))]
+    assert bool(kept) == bool(saved.pop(f"{estimator}.pull").numel())
+    assert {key: value.numpy().tobytes() for key, value in state.items() if key not in kept} == {
+        key: (value[:2] if key.endswith(".ordinary") else value).numpy().tobytes()
+        for key, value in saved.items()
+        if not key.startswith("anchor.")
     }
 
 

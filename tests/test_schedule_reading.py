@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sb3_stateagg.agent.planning import Planning
 from stable_baselines3.common.logger import configure
 
 from sb3_stateagg import ODAQ, plots
+from sb3_stateagg.agent.contest import Contest
 from sb3_stateagg.export import to_c
 from tests.schedules import RECIPES, assert_follows, fresh, install, naive, scheduled
 
@@ -125,7 +125,7 @@ def test_each_answer_reads_the_actor_once(monkeypatch, tmp_path):
     """Training in another thread may replace it at any time."""
     model, x = two_sides()
     schedule, reads = model.policy.actor, []
-    monkeypatch.setattr(Planning, "actor", property(lambda _: reads.append(1) or replace(schedule)))
+    monkeypatch.setattr(Contest, "actor", property(lambda _: reads.append(1) or replace(schedule)))
     answers = [model.summary, model.rules, model.cell_table, lambda: model.explain(x[0]), lambda: model.cell(x)]
     for n, answer in enumerate([*answers, lambda: plots.plot_cells(model), lambda: to_c(model, tmp_path / "policy.h")], 1):
         answer()

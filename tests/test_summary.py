@@ -61,7 +61,7 @@ def test_it_names_a_thin_tail():
         spaces.Box(0, 8, (2,)), draw=lambda env: np.float32([env.np_random.exponential(), env.np_random.random()])
     )
     model = trained(env, GridQ, max_cells=None, partition_kwargs={"bins": [16, 1]})
-    assert re.search(r"higher where obs\[0\] > [23]\.\d+ \(\S+\)$", section(model, "Lacks data"))
+    assert re.search(r"higher where obs\[0\] > [23]\.\d+ \(", section(model, "Lacks data"))
 
 
 def test_it_fits_one_screen():

@@ -83,6 +83,12 @@ def test_train_continue_enjoy_record_and_plot(trainer, player, tmp_path):
     assert float(highest) > 100
 
 
+def test_a_model_that_plans_trains_and_plays(trainer, player, tmp_path):
+    trainer.zoo(tmp_path, "train --algo odaq --env Pendulum-v1 --seed 0 -n 700 --eval-freq 600 --eval-episodes 1")
+    assert ODAQ.load(tmp_path / "logs/odaq/Pendulum-v1_1/Pendulum-v1.zip").policy.contest.planner.schedule is not None
+    assert -2000 < player.enjoyed(tmp_path, "--algo odaq --env Pendulum-v1") < 0
+
+
 @pytest.mark.parametrize("algo", ["ppo_oda", "dqn_oda"])
 def test_the_wrappers_partition_reaches_evaluation_and_enjoy(algo, trainer, player, tmp_path):
     """An unlinked wrapper raises, so finishing shows that each env got a partition; equal scores, that it was the same."""
