@@ -29,6 +29,7 @@ class Contest:
         self.planner = Planner(estimator.task, size, estimator.partition.max_cells)
         self.kept, self.turns = Kept(estimator, size), Turns()
         self.following = False  # another controller chooses or labels the actions
+        self._warming_up = False  # all actions so far have been random
 
     @property
     def actor(self) -> Actor:
@@ -55,7 +56,7 @@ class Contest:
     def explore(self, x: np.ndarray, masks: np.ndarray, random: bool) -> Choice:
         """An action for each env, from the actor whose turn it is; or a uniformly ``random`` one."""
         explorer, turns = self.explorer, self.turns
-        choice = explorer.choose(self.estimator.function, x, masks, random)
+        choice, self._warming_up = explorer.choose(self.estimator.function, x, masks, random), random
         if random or not (self.kept.actor or self.planner.schedule):
             return choice
         turns.assign([VALUES, SCHEDULE] if self.plans and self.planner.schedule else [VALUES])
@@ -92,6 +93,8 @@ class Contest:
         record = record_of(estimator)
         if len(record.data.reward) > 1 and (np.ptp(record.data.reward) or record.data.terminated.any()):  # or all do alike
             self.planner.update(record, estimator.seen, self.actor if self.demonstrated else None, self.explorer.rng)
+            if self._warming_up and not self.explorer.searching:  # the values have no record to defend, and learn more slowly
+                self.turns.leader = SCHEDULE
             if not self.demonstrated:  # a poor model leaves the values as the only hope, even while they are behind
                 wanted = min(self.planner.error, MOST_SHARE)
                 self.turns.least_share += ERROR_WEIGHT * (wanted - self.turns.least_share)

@@ -208,9 +208,14 @@ class Explorer(Stateful):
         self.rng = np.random.default_rng()
         self.rng.bit_generator.state = json.loads(state.tobytes())
 
+    @property
+    def searching(self) -> bool:
+        """Whether there may be a goal that has not been found."""
+        return self.geometric and self.clues < ENOUGH_CLUES
+
     def choose(self, function: Function, x: np.ndarray, masks: np.ndarray, random: bool) -> Choice:
         """An action for each env; a uniformly ``random`` one if so asked."""
-        rate, searching = self.rate, self.geometric and self.clues < ENOUGH_CLUES
+        rate, searching = self.rate, self.searching
         epsilon = min(rate, SEARCHING) * searching
         if random or (rate and searching and not (self.rewards_differ or self.clues)):
             rate = epsilon = 1.0
