@@ -29,7 +29,6 @@ STEPS = {
     "MountainCar-v0": 60_000,
     "Acrobot-v1": 50_000,
     "LunarLander-v3": 100_000,
-    "LunarLanderContinuous-v3": 100_000,
     "Taxi-v4": 200_000,
     "Pendulum-v1": 20_000,
     "MountainCarContinuous-v0": 30_000,
