@@ -26,7 +26,7 @@ def parts_of(source: Any) -> tuple[Partition, AggregationPolicy | None]:
 class Scene(NamedTuple):
     """One version of the cells, the values on them if there are any, and some visited states."""
 
-    partition: Partition  #: its cells are drawn, unless a gain schedule acts
+    partition: Partition  #: its cells are drawn, unless the actor has its own
     view: View | None
     coordinates: Coordinates  #: of a state; joint codevectors have more
     visited: Visited
@@ -50,7 +50,7 @@ class Scene(NamedTuple):
     def title(self) -> str:
         """What the cells are."""
         view = self.view
-        return f"gain schedule of {view.cells.count} cells" if view and view.laws else f"{self.partition.n_cells} cells"
+        return "gain schedule of " * bool(view and view.laws) + f"{view.cells.count if view else self.partition.n_cells} cells"
 
     @property
     def points(self) -> np.ndarray:

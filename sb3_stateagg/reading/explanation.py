@@ -44,7 +44,8 @@ class Explanation:
     prototypes: list[Prototype]  #: the most influential first
     #: For continuous actions, the derivative of each command by each coordinate, of shape (actuators, coordinates).
     gains: np.ndarray | None
-    #: What a gain schedule made its choices by: one for each action of a list, or each value of each factor.
+    #: What the choices were made by, unless by the values: a gain schedule's logits, or a kept function's preferences.
+    #: There is one for each action of a list, or each value of each factor.
     logits: np.ndarray | None = field(repr=False)
     _outputs: str | None = field(repr=False)  # what the cells' laws give, if they have any
     _codec: ActionCodec = field(repr=False)
@@ -105,7 +106,7 @@ def explain(view: View, x: np.ndarray, masks: np.ndarray, n_prototypes: int) -> 
     heaviest = np.argsort(-np.abs(weights), kind="stable")[:n_prototypes]
     choices = _listed if function.actions.listed else _factored
     outputs = laws.at(x)[0] if laws else [None] * len(weights)
-    logits = view.actor.preferences(x)[0] if laws and not codec.continuous else None
+    logits = view.actor.preferences(x)[0] if view.noun and not codec.continuous else None
     return Explanation(
         names=list(view.coordinates.names),
         observation=x[0],
@@ -137,8 +138,8 @@ def _gains(view: View, x: np.ndarray, spreads: np.ndarray) -> np.ndarray:
 
 
 def _listed(view: View, x: np.ndarray, chosen: np.ndarray, allowed: np.ndarray | None, logits: np.ndarray | None) -> list[str]:
-    """The logit, or else the value, of each action; of a long list, the chosen one and its best rivals."""
-    noun, q = ("value", action_values(view.function, x)[0]) if logits is None else ("logit", logits)
+    """The score that decided, for each action; of a long list, the chosen one and its best rivals."""
+    noun, q = ("value", action_values(view.function, x)[0]) if logits is None else (str(view.noun), logits)
     masked = np.zeros(len(q), bool) if allowed is None else ~allowed
     shown = np.sort(np.lexsort((-q, masked, np.arange(len(q)) != chosen))[:MAX_ROWS])
     rows = [[noun, "action"]]
@@ -153,7 +154,7 @@ def _factored(
 ) -> list[str]:
     """Each actuator's setting, and what its others would be worth if the rest stayed as they are."""
     codec, actions, values = view.codec, view.actor.actions, settings(view.codec)
-    noun, scores = ("value", view.function.scores(x)[0]) if logits is None else ("logit", logits)
+    noun, scores = ("value", view.function.scores(x)[0]) if logits is None else (view.noun, logits)
     rows = [["actuator", "chosen", f"others (change in {noun})"]]
     for f, (first, n, own) in enumerate(zip(actions.firsts, actions.levels, chosen.astype(int), strict=True)):
         changes = scores[first : first + n] - scores[first + own]

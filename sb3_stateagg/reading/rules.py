@@ -26,7 +26,7 @@ def rules(view: View) -> Text:
     """Rules that give each box the action at its centre, and say how far that is the policy; or a schedule's laws."""
     if view.laws:
         return formulas(view, view.laws)
-    bounds = view.partition.bounds()
+    bounds = view.cells.bounds()
     if bounds is None:
         raise ValueError(
             f"rules() needs cells that are boxes, and those of the {view.partition.name} partition are not. "
@@ -83,7 +83,7 @@ class _Writer:
         self.x, masks = view.visited(STATES)
         self.masked, self.real = bool(masks.size), view.act(self.x).reshape(len(self.x), len(view.codec.low))
         self.ruled = np.empty_like(self.real)
-        self.visits, self.centres = view.function.visits.sum(axis=1), view.centres()
+        self.visits, self.centres = view.survey.visits, view.centres()
         spreads = np.subtract(*np.quantile(self.x if len(self.x) else self.centres, [0.84, 0.16], axis=0)) / 2
         self.tolerance, self.n_rules = PRECISION * spreads, 0
         self._thresholds: dict[tuple[int, float], str] = {}
@@ -110,10 +110,10 @@ class _Writer:
     def heading(self) -> list[str]:
         """What the rules are worth, once :meth:`lines` has run."""
         view, codec = self.view, self.view.codec
-        lines = [f"{counted(self.n_rules, 'rule')} from {counted(view.partition.n_cells, 'cell')}."]
+        lines = [f"{counted(self.n_rules, 'rule')} from {counted(view.cells.count, 'cell')}."]
         if not self.visits.any():
             lines.append("The model has not been trained.")
-        elif isinstance(view.function, Table) and (self.real == self.ruled).all():
+        elif isinstance(view.actor, Table) and (self.real == self.ruled).all():
             lines[0] += " They are the greedy policy."
         else:
             lines[0] += " The action varies inside a cell, and a rule gives that at its centre."

@@ -27,8 +27,9 @@ def summary(view: View, algorithm: str) -> Text:
     """The size of a model, what its policy depends on, and where it lacks data."""
     visited, visits = view.visited(min(STATES, NUMBERS // len(view.coordinates))), view.function.visits.sum()
     values = f"{view.policy.estimator.name} on {counted(view.partition.n_cells, view.partition.name + ' cell')}"
-    heading = f"{algorithm}: " + (f"a gain schedule of {counted(view.cells.count, 'cell')}" if view.laws else values)
-    parts = [_size(view, visited) + (_schedule(view, values) if view.laws else [])]
+    kind = "a gain schedule" if view.laws else "a kept policy"
+    heading = f"{algorithm}: " + (f"{kind} of {counted(view.cells.count, 'cell')}" if view.noun else values)
+    parts = [_size(view, visited) + (_own_cells(view, values) if view.noun else [])]
     if visits and len(visited.x):
         heading += f", from {counted(visits, 'transition')}"
         parts += [_dependence(view, visited), _gaps(view, visited.x)]
@@ -41,13 +42,13 @@ def summary(view: View, algorithm: str) -> Text:
 
 def _size(view: View, visited: Visited) -> Lines:
     function, codec, space = view.function, view.codec, view.coordinates
-    numbers = view.partition.centres.size
+    actor, numbers = view.actor, view.cells.count * view.partition.centres.shape[1]
     if view.laws:
         numbers = view.laws.schedule.table.size
-    elif isinstance(function, Expansion):
-        numbers += function.weights.size + function.basis.metric.size + function.basis.sharpness.size
-    elif isinstance(function, Table):
-        numbers = function.values.size + numbers * (not space.states)
+    elif isinstance(actor, Expansion):
+        numbers += actor.weights.size + actor.basis.metric.size + actor.basis.sharpness.size
+    elif isinstance(actor, Table):
+        numbers = actor.values.size + numbers * (not space.states)
     observation = counted(space.n_states, "state") if space.states else counted(len(space), "coordinate")
     if function.actions.listed:
         action = counted(function.actions.width, "action")
@@ -57,7 +58,7 @@ def _size(view: View, visited: Visited) -> Lines:
     return [*lines, ("Chooses", _choices(view, visited))] if len(visited.x) and function.visits.any() else lines
 
 
-def _schedule(view: View, values: str) -> Lines:
+def _own_cells(view: View, values: str) -> Lines:
     shares = view.survey.visits / (view.survey.visits.sum() or 1.0)
     leading = [f"{k} ({percent(shares[k])})" for k in np.argsort(-shares, kind="stable") if shares[k]]
     return [("Busiest cells", listing(leading, ROOM))] * bool(leading) + [("Values", f"{values}, which choose no action")]
@@ -98,7 +99,7 @@ def _dependence(view: View, visited: Visited) -> Lines:
 def _gaps(view: View, x: np.ndarray) -> Lines:
     function, space = view.function, view.coordinates
     visits, variance = function.visits.sum(axis=1), function.variance(x)
-    whose = "the values' " * bool(view.laws)
+    whose = "the values' " * bool(view.noun)
     few = f"{(visits < FEW_VISITS).sum():,} of {whose}{counted(len(visits), 'cell')} under {FEW_VISITS} visits"
     texts = [f"{few}, {(visits == 0).sum():,} with none"]
     if function.visits.shape[1] > 1 and (untried := (function.visits[visits > 0] == 0).any(axis=1).sum()):

@@ -24,6 +24,8 @@ def cell_table(view: View) -> list[dict[str, Any]]:
     if len(function.actions.levels) == 1:  # combinations of factors would be exponentially many
         names = codec.labels or [brief(action) for action in codec.table]
         columns += [(f"q {name}", q) for name, q in zip(names, view.q_values(x, codec.table).T, strict=True)]
+        if view.noun and not (view.laws or codec.continuous):
+            columns += [(f"{view.noun} {name}", each) for name, each in zip(names, view.actor.preferences(x).T, strict=True)]
     actions = codec.decode(best)
     columns += [("value", function.value(x, best)), ("action", actions)]
     if codec.labels:

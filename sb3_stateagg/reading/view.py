@@ -54,14 +54,18 @@ class View:
     def __init__(self, policy: AggregationPolicy) -> None:
         self.policy, self.codec, self.coordinates = policy, policy.action_codec, policy.observations.coordinates
         actor = policy.actor
-        self.function = actor if isinstance(actor, Function) else policy.function
+        #: What the actor's scores are called, unless they are the action values.
+        self.noun = (
+            "logit" if isinstance(actor, GainSchedule) else "preference" if actor is policy.contest.kept.actor else None
+        )
+        self.function = actor if isinstance(actor, Function) and not self.noun else policy.function
         if policy.estimator.online:  # its steps write into these arrays
             self.function = copy(self.function)
             fields = vars(self.function)
             fields.update({key: fields[key].copy() for key in ("values", "weights", "visits") if key in fields})
-        self.actor: Actor = self.function if isinstance(actor, Function) else actor
+        self.actor: Actor = actor if self.noun else self.function
         self.partition, self.cells = self.function.partition, cells_of(self.actor)
-        #: None where the values act.
+        #: None unless a gain schedule acts.
         self.laws = Laws.of(actor, self.codec) if isinstance(actor, GainSchedule) else None
         #: Whether ``codec.table`` can be had.
         self.has_table = math.prod(self.codec.counts) <= MAX_ACTIONS
