@@ -56,6 +56,15 @@ def transitions_of(log: "Log", policy: AggregationPolicy, inferred: bool = False
     for logged, own in ((log.observation_names, coordinates.names), (log.action_names, codec.names)):
         if logged and list(logged) != own and sorted(logged) == sorted(own):
             raise ValueError(f"The log's columns are {list(logged)}, and the model's are {own}. Give them in the same order.")
+    # A model with experience can use such a log, and an env that has only one action can give no other.
+    if not (np.ptp(log.actions, axis=0).any() or policy.function.visits.any()) and (
+        inferred or (codec.low < codec.high).any()
+    ):
+        settings = " and ".join(f"{name} is {value:g}" for name, value in zip(codec.names, log.actions[0], strict=True))
+        raise ValueError(
+            f"The log's action never changes: {settings} in every row. So it shows neither a controller nor what "
+            "actions do. Record a log in which the action varies."
+        )
     margin = 0.01 * (codec.high - codec.low)
     if inferred and ((log.actions < codec.low - margin) | (log.actions > codec.high + margin)).any():
         raise ValueError(
@@ -143,8 +152,8 @@ def _is_random(clone: Clone) -> bool:
     (x, action, masks), actions = clone.shown, clone.actor.actions
     best = clone.actor.best(x, masks)
     if actions.levels.any():
-        random = actions.greedy(np.random.default_rng(0).random((len(x), actions.width)), masks)
-        return len(x) >= LEAST_RANDOM and bool((best != action).mean() > RANDOM * (best != random).mean())
+        choices = actions.per_factor(np.add, 1.0 * masks) if masks.size else actions.levels
+        return len(x) >= LEAST_RANDOM and bool((best != action).mean() > RANDOM * np.mean(1 - 1 / choices))
     return len(x) >= LEAST_RANDOM and bool((np.square(best - action).mean(axis=0) >= RANDOM / 3).all())
 
 
