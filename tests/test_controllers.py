@@ -1,6 +1,5 @@
 """Outside controllers give their true actions to ``imitate``, ``fixed_policy`` and ``Log.record``, and masks hold."""
 
-import io
 import warnings
 
 import gymnasium as gym
@@ -13,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecCheckNan, VecFrameS
 
 from sb3_stateagg import ODAQ, Log, PASASarsa
 from tests.helpers import Contextual
+from tests.logs import reloaded
 
 STEPS, LENGTH = 40, 7
 
@@ -37,8 +37,9 @@ def by_env(env, *columns):
 
 
 def imitated(env, teacher):
-    shown = ODAQ("MlpPolicy", env, max_cells=4, seed=0).imitate(teacher, STEPS).policy.anchor.shown.transitions
-    return by_env(env, shown.obs, shown.action)
+    """The teacher drives until the first cloning, which comes after these few steps."""
+    data = ODAQ("MlpPolicy", env, max_cells=4, seed=0).imitate(teacher, STEPS).replay_buffer.transitions
+    return by_env(env, data.obs, data.action)
 
 
 def followed(env, teacher):
@@ -58,11 +59,6 @@ def ppo(env, algorithm=PPO, policy="MlpPolicy"):
     model.policy.log_std.data[:] = -20
     model.policy.action_net.weight.data *= 50
     return model
-
-
-def reloaded(model, env=None):
-    model.save(file := io.BytesIO())
-    return type(model).load(file, env)
 
 
 @each_use

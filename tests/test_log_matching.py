@@ -10,16 +10,9 @@ from gymnasium import spaces
 
 from sb3_stateagg import ODAQ, Log
 from sb3_stateagg.export import to_c, to_onnx
+from tests.logs import act, fitted, little_planning  # noqa: F401
 
-pytestmark = pytest.mark.filterwarnings("error:Data are missing")
-
-
-def fitted(log, env=None, **kwargs):
-    return ODAQ("MlpPolicy", env, max_cells=16, seed=0, **kwargs).fit(log, progress_bar=False)
-
-
-def act(model, observations):
-    return model.predict(observations, deterministic=True)[0]
+pytestmark = [pytest.mark.filterwarnings("error:Data are missing"), pytest.mark.usefixtures("little_planning")]
 
 
 class Still(gym.Env):
@@ -92,7 +85,7 @@ def thermostat(low=0, high=30):
     """Heat below 10 degrees, and cool above 20."""
     t = np.linspace(low, high, 300)
     frame = pd.DataFrame({"t": t, "mode": np.select([t < 10, t > 20], ["Heat", "Cool"], "Off"), "end": True})
-    return Log.from_dataframe(frame, "t", "mode", lambda rows: -1.0 * (rows["mode"] != "Off"), terminated="end")
+    return Log.from_dataframe(frame, "t", "mode", lambda rows: 0 * rows["t"], terminated="end")
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,10 @@ from sb3_stateagg import ODAQ, Log, ODAPartition
 from sb3_stateagg.partitions.notices import DataWarning
 from sb3_stateagg.values import ESTIMATORS
 from tests.helpers import Contextual, Disturbed, each_estimator, score
+from tests.logs import Tank, act, fitted, little_planning, reloaded  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::sb3_stateagg.partitions.notices.DataWarning")
+briefly = pytest.mark.usefixtures("little_planning")
 each_fitter = pytest.mark.parametrize("estimator", ["fitted_gp", "fitted_table"])
 SQUARE = np.random.default_rng(1).uniform(-1, 1, (500, 2))
 
@@ -24,14 +26,6 @@ def rng():
     return np.random.default_rng(0)
 
 
-def fitted(log, **kwargs):
-    return ODAQ("MlpPolicy", None, **{"max_cells": 64, "seed": 0} | kwargs).fit(log, progress_bar=False)
-
-
-def act(model, x):
-    return model.predict(np.array(x, float), deterministic=True)[0]
-
-
 def told(call):
     """What ``call`` returns, and its warnings about the data."""
     with warnings.catch_warnings(record=True) as caught:
@@ -39,15 +33,11 @@ def told(call):
         return call(), [str(each.message) for each in caught if each.category is DataWarning]
 
 
-def reloaded(model, env=None):
-    model.save(file := io.BytesIO())
-    return ODAQ.load(file, env)
-
-
 def shown(model):
     return " ".join(model.summary().split())
 
 
+@briefly
 def test_a_stepped_target_is_no_drift_and_a_timestamp_is(rng):
     rows, y = [], 28.0
     for time, target in enumerate(np.repeat(np.linspace(30, 70, 9), 150)):
@@ -61,15 +51,17 @@ def test_a_stepped_target_is_no_drift_and_a_timestamp_is(rng):
     assert len(said) == 1 and said[0].startswith("time only rises") and said[0] in shown(reloaded(model))
 
 
+@briefly
 @each_fitter
 def test_a_falling_charge_is_no_drift(rng, estimator):
     demand = rng.uniform(0.5, 1, 1500)
     charge = 100 * np.exp(-demand.cumsum() / 700)
     x, draw = np.c_[charge, demand], 20 * charge * demand
-    model = fitted(Log.from_arrays(x, draw, draw), estimator=estimator)
+    model = fitted(Log.from_arrays(x, draw, draw), estimator=estimator, max_cells=64)
     assert np.abs(act(model, x)[:, 0] - draw).mean() < (0.15 if estimator == "fitted_gp" else 0.5) * draw.std()
 
 
+@briefly
 @pytest.mark.parametrize(("n", "sign"), [(10_000, 1), (100_000, -1)])
 def test_a_valve_opens_only_at_rare_high_pressures(rng, n, sign):
     pressure, rows = rng.normal(5, 0.1, n), np.sort(rng.choice(n - 1, 30, replace=False))
@@ -93,19 +85,22 @@ def breakages(rng, n, count):
 
 @each_fitter
 @pytest.mark.parametrize(("n", "count", "endless"), [(100_000, 30, False), (10_000, 5, True)])
-def test_rare_breakages_in_a_log_count_in_full(rng, estimator, n, count, endless):
+def test_rare_breakages_in_a_log_count_in_full(rng, estimator, n, count, endless, request):
+    if endless:  # the other log meets the planner in full
+        request.getfixturevalue("little_planning")
     x, action, reward = breakages(rng, n, count)
-    model = fitted(Log.from_arrays(x, action, reward, terminations=np.full(n, not endless)), estimator=estimator, max_cells=16)
+    model = fitted(Log.from_arrays(x, action, reward, terminations=np.full(n, not endless)), estimator=estimator)
     assert not act(model, SQUARE).any()
     assert np.diff(model.q_values(SQUARE)).mean() == pytest.approx(reward[action == 1].mean() - 1, rel=0.3)
     assert "The reward is -3333 at rows" in shown(model) and "glitch" not in shown(model)
 
 
+@briefly
 def test_a_log_is_judged_before_the_memory_thins_it(rng, monkeypatch):
     monkeypatch.setattr("sb3_stateagg.values.FittedGP.max_remembered", 2000)
     x, action, reward = breakages(rng, 20_000, 5)
     reward[7] = 1e9
-    model = fitted(Log.from_arrays(x, action, reward, terminations=np.ones(20_000)), buffer_size=2000, max_cells=16)
+    model = fitted(Log.from_arrays(x, action, reward, terminations=np.ones(20_000)), buffer_size=2000)
     assert len(model.replay_buffer) <= 2000 and not act(model, SQUARE).any()
     assert "The reward is 1e+09 at row 7: taken for a glitch" in shown(model)
 
@@ -132,6 +127,7 @@ def test_rare_breakages_in_an_env_count_in_full(estimator, buffer_size):
     assert f"The reward is -3333 at steps {env.broke[0]}, {env.broke[1]}" in shown(model) and "glitch" not in shown(model)
 
 
+@briefly
 @pytest.mark.parametrize("code", [-9999, 32767])
 @pytest.mark.parametrize("rows", [[1234], [5, 900, 901, 902, 3000]])
 def test_a_wild_command_is_a_gap(rng, code, rows):
@@ -141,7 +137,7 @@ def test_a_wild_command_is_a_gap(rng, code, rows):
     with pytest.warns(UserWarning, match=rf"row {rows[0] + 2} \(no value for u but {code}, which is taken for a glitch"):
         log = Log.from_csv(io.StringIO(table.to_csv(index=False)), "x", "u", "r")
     assert -2000 <= log.action_space.low < -1990 and 1990 < log.action_space.high <= 2000
-    model = fitted(log, max_cells=16)
+    model = fitted(log)
     assert act(model, [-0.023]) == pytest.approx(-46, abs=40)
     assert f"Left out row {rows[0] + 2}" in shown(model)
 
@@ -203,21 +199,7 @@ def test_a_cut_fine_is_paid_only_if_the_whole_one_is_worth_it(toll, worth_it):
     assert act(model, [0, 0.5]) == worth_it
 
 
-class Tank(gym.Env):
-    """From cold to a target."""
-
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,), float), spaces.Box(0, 100, (1,), float)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time, (self.y, self.target) = 0, self.np_random.uniform([18, 32], [24, 58])
-        return np.array([self.y, self.target]), {}
-
-    def step(self, action):
-        self.y, self.time = self.y + 0.1 * (action[0] - self.y) + 0.05 * self.np_random.normal(), self.time + 1
-        return np.array([self.y, self.target]), -abs(self.target - self.y), False, self.time == 40, {}
-
-
+@briefly
 @each_estimator
 def test_a_target_beyond_those_of_training_is_unfamiliar(estimator):
     model = ODAQ("MlpPolicy", Tank(), estimator=estimator, max_cells=32, seed=0).learn(3000)
@@ -242,12 +224,13 @@ def test_glitches_in_an_env_are_named_once_with_their_steps(estimator):
     assert all(text in shown(loaded) for text in said)
 
 
+@briefly
 @pytest.mark.parametrize("count", [3, 200])
 def test_an_error_code_in_a_reading_sets_no_scale_and_spoils_no_reward(rng, count):
     x, action = rng.uniform(0, 100, (4000, 2)), rng.integers(2, size=4000)
     x[(rows := np.arange(count) * 19 + 10), 0] = -9999
     log = Log.from_arrays(x, action, -np.abs(100 * action - x[:, 0]), terminations=np.ones(4000))
-    model, said = told(lambda: fitted(log, max_cells=16))
+    model, said = told(lambda: fitted(log))
     assert model.partition.deviation[0] < 60  # evenly spread values have 29
     assert act(model, [[20, 50], [80, 50]]).tolist() == [0, 1] and model.status([-9999, 50]) == 2
     assert said[0].startswith("obs[0] is -9999 at rows 10, 29, 48") and "The reward is" in said[1]
@@ -263,6 +246,7 @@ def test_a_partition_alone_keeps_rare_points_apart_and_names_its_glitches(rng):
     assert said[0] == "x[0] is 1e+06 at row 77: taken for a glitch, and clipped." and "compressed" in said[1]
 
 
+@briefly
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "Acrobot-v1", "Taxi-v4", "CliffWalking-v1"])
 def test_clean_tasks_do_not_nag(env):
     assert told(lambda: ODAQ("MlpPolicy", env, seed=0).learn(2000))[1] == []

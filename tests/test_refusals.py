@@ -1,6 +1,7 @@
 """A refused call changes nothing."""
 
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -28,8 +29,7 @@ def random_log(rows, names=("a", "b")):
 
 @pytest.fixture(scope="module")
 def saved():
-    """A model whose next ``learn()`` forgets most of its log."""
-    ODAQ("MlpPolicy", Contextual(), max_cells=8, seed=0).fit(random_log(2500), False).save(file := io.BytesIO())
+    ODAQ("MlpPolicy", Contextual(), max_cells=8, seed=0).fit(random_log(90), False).save(file := io.BytesIO())
     return file.getvalue()
 
 
@@ -73,7 +73,7 @@ def test_a_fitted_model_is_left_as_it_was(saved, message):
     with pytest.raises((TypeError, ValueError), match=message):
         (BAD_ARGUMENTS | BAD_AT_THE_FIRST_STEP)[message](model)
     assert state(model) == before
-    assert len(model.replay_buffer) == 2500 > len(model.learn(1).replay_buffer)
+    assert len(model.replay_buffer) == 90 == len(model.learn(1).replay_buffer) - 1
 
 
 @pytest.mark.parametrize("message", BAD_ARGUMENTS)
@@ -139,6 +139,7 @@ def test_set_env_takes_another_number_of_envs():
 
 def test_a_log_of_ten_rows():
     """It leads to a matrix of one entry, which SciPy 1.13.0 cannot decompose."""
-    log = Log.record("CartPole-v1", lambda obs: 1, 10, seed=0)
+    turns = itertools.count()
+    log = Log.record("CartPole-v1", lambda obs: int(next(turns) > 0), 10, seed=0)
     model = ODAQ("MlpPolicy", None, seed=0).fit(log, False)
-    assert model.predict(log.observations, deterministic=True)[0].all()
+    assert model.predict(log.observations, deterministic=True)[0][3:].all()

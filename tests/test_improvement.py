@@ -1,0 +1,55 @@
+"""A fitted policy improves on its log as far as the evidence goes."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from sb3_stateagg import Log
+from tests.helpers import BALANCED, score
+from tests.logs import DETUNED, DRIFT, PUSH, Line, act, balance, detuned, dithered, fitted, regret
+
+
+def test_a_dithered_log_leads_to_the_riccati_solution():
+    model = fitted(Log.record(Line(), dithered(detuned, 0.3), 1200, seed=0))
+    assert model.fit_report.evidence > 0.5 and regret(model) < 0.15
+    assert len(model.replay_buffer) == model.policy.estimator.seen == 1200  # and nothing imagined
+
+
+def test_where_two_plants_give_the_same_log_only_the_models_own_steps_can_improve_on_it():
+    mirrored = Line(DRIFT - 2 * PUSH * DETUNED, -PUSH)  # here more gain is worse
+    log, same = (Log.record(env, detuned, 600, seed=0) for env in (Line(), mirrored))
+    np.testing.assert_allclose(log.observations, same.observations)
+    model = fitted(log, Line())
+    assert model.fit_report.evidence == 0 and regret(model) == pytest.approx(1, abs=0.02)
+    assert regret(model.learn(1500)) < 0.5
+
+
+def test_a_noisy_switching_controller_is_improved():
+    rng = np.random.default_rng(0)
+
+    def leaning(obs):
+        return int(obs[2] > 0)
+
+    model = fitted(Log.record("CartPole-v1", lambda obs: leaning(obs) ^ (rng.random() < 0.2), 2000, seed=0))
+    assert model.fit_report.evidence > 0.8 and model.fit_report.departure > 0.02
+    assert score(model) > 2.5 * score(leaning)
+
+
+def test_random_play_teaches_cartpole():
+    assert score(fitted(Log.record("CartPole-v1", None, 3000, seed=0), max_cells=32)) > BALANCED
+
+
+def test_a_controller_that_never_failed_is_not_traded_for_the_unknown():
+    """Its rewards are all equal and nothing terminates, so the log cannot show that any policy is worse."""
+    log = Log.record("CartPole-v1", balance, 1500, seed=0)
+    assert not log.terminations.any()
+    model = fitted(log)
+    assert model.fit_report.departure == 0 and score(model) > 2 * BALANCED
+
+
+def test_in_episodes_of_one_step_the_policy_chooses_among_what_was_tried():
+    rng = np.random.default_rng(0)
+    x, actions = rng.uniform(-1, 1, (1200, 2)), rng.integers(2, size=1200)  # action 2 was never tried
+    rewards, ends = -1.0 - (actions != (x[:, 0] > 0)), np.ones(1200, bool)
+    log = Log.from_arrays(x, actions, rewards, terminations=ends, action_space=spaces.Discrete(3))
+    assert (act(fitted(log), x) == (x[:, 0] > 0)).mean() > 0.9
