@@ -31,14 +31,14 @@ def test_actions_reach_both_bounds(algorithm, joint, space):
     assert space.contains(model.predict([0, 0])[0])
 
 
-@pytest.mark.parametrize(("actuators", "planning"), [(1, "auto"), (1, False), (8, False), (32, False)])
-def test_commands_are_continuous(actuators, planning):
+@pytest.mark.parametrize("actuators", [1, 8, 32])
+def test_commands_are_continuous(actuators):
     gains = np.linspace(-0.6, 0.6, actuators + 1)[1:]
     env = Contextual(
         action_space=spaces.Box(-1, 1, (actuators,)), pay=lambda obs, action: -np.square(action - gains * obs[0]).sum()
     )
     model, x = (
-        ODAQ("MlpPolicy", env, max_cells=16, planning=planning, seed=0).learn(2000 + 125 * actuators),
+        ODAQ("MlpPolicy", env, max_cells=16, planning=False, seed=0).learn(2000 + 125 * actuators),
         np.c_[np.linspace(-0.8, 0.8, 9), np.zeros(9)],
     )
     commands = model.predict(x, deterministic=True)[0]

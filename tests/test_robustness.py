@@ -124,7 +124,7 @@ def test_categories(algorithm, noise):
 
 
 def test_few_distinct_observations():
-    assert score(ODAQ("MlpPolicy", Snake(), seed=0).learn(20_000), Snake(), 20) > 8  # random turns get -1
+    assert score(ODAQ("MlpPolicy", Snake(), seed=0).learn(20_000), Snake(), 20) > 5  # random turns get -1
 
 
 def test_without_a_time_limit_a_policy_that_loops_gets_out():

@@ -21,8 +21,8 @@ def trained(env, steps, algorithm=ODAQ, n_envs=4, **kwargs):
 @pytest.mark.parametrize(
     ("env", "steps", "episodes", "bar"),
     [
-        ("Balance-v0", 8000, 3, 200),
-        ("SwingUp-v0", 10_000, 1, 350),
+        ("Balance-v0", 7000, 3, 200),
+        ("SwingUp-v0", 7000, 1, 350),
         ("Acrobot-v1", 8000, 5, -250),
         ("LunarLander-v3", 28_000, 10, -80),
         ("MountainCar-v0", 10_000, 10, -150),
@@ -40,7 +40,7 @@ def test_cartpole(algorithm, n_envs):
 
 def test_an_unstable_plant_is_held_as_by_lqr_and_without_chatter():
     env = gym.make("Levitator-v0")
-    model, obs, commands = trained("Levitator-v0", 6000), env.reset(seed=0)[0], []
+    model, obs, commands = trained("Levitator-v0", 5000), env.reset(seed=0)[0], []
     assert score(model, env, 10) > 0.7 * score(env.unwrapped.lqr, env, 10)
     env.reset(seed=0)
     for _ in range(150):
@@ -51,4 +51,4 @@ def test_an_unstable_plant_is_held_as_by_lqr_and_without_chatter():
 
 def test_the_score_outlasts_a_memory_that_fills_many_times():
     model = trained("CartPole-v1", 30_000, n_envs=8, buffer_size=6000, max_cells=64)
-    assert np.mean([score(model.learn(5000), episodes=2) for _ in range(4)]) > 250
+    assert np.mean([score(model.learn(5000), episodes=2) for _ in range(4)]) > BALANCED

@@ -103,7 +103,7 @@ def test_lambda_returns_are_the_mean_of_n_step_returns(seed, trace, terminated):
         data = Transitions.of(
             x[:-1], action, reward, x[1:], terminated=(np.arange(7) == 6) & terminated, greedy=np.full(7, greedy)
         )
-        targets = Targets(data, data.successors()[0], estimator.task, estimator.function, None, trace, stale_trace)
+        targets = Targets(data, data.successors()[0], estimator.task, estimator.function, trace, stale_trace)
         return targets(np.zeros(8), q).returns
 
     expected = [naive.peng_return(reward[t:], values[t:], 0.9, trace) for t in range(7)]
