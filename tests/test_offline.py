@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_stateagg import ODAQ, GridQ, Log, cli
 from sb3_stateagg.plots import plot_cells
-from tests.helpers import Contextual, TwoStates, score
+from tests.helpers import Contextual, TwoStates
 from tests.logs import LEVITATOR, act, balance, fitted, little_planning, lqr, reloaded  # noqa: F401
 
 # In a log of one short episode, the cart may only move one way.
@@ -163,7 +163,7 @@ def test_spaces_that_were_inferred_give_way_to_the_envs(lqr_log):
         model.set_env(gym.make("CartPole-v1"))
     model.set_env(LEVITATOR)
     assert model.action_space == LEVITATOR.action_space
-    assert score(model.learn(100), LEVITATOR) > 0.9 * score(lqr, LEVITATOR)
+    assert np.abs(act(model.learn(100), lqr_log.observations) - lqr_log.actions).mean() < 0.005
 
 
 def test_a_log_of_state_numbers_meets_its_env():
