@@ -16,7 +16,7 @@ test: .venv/installed
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # The methods against their equations, learn(), logs and exports.
-QUICK := architecture cloning episodes export fitted_gp learn log mdp oda partitions pasa values
+QUICK := architecture episodes export fitted_gp learn log mdp oda partitions pasa values
 quick: .venv/installed
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(QUICK:%=tests/test_%.py)
 

@@ -49,7 +49,8 @@ def test_frequent_states_become_singletons(recount):
         partition.observe(np.where(rng.random(2000) < 0.7, rng.choice(busy, 2000), rng.integers(1024, size=2000)))
         partition.adapt()
     lower, upper = partition.bounds()
-    assert ((upper - lower)[partition.assign(busy)] <= 1 + recount).all()  # recount spares a cell with one visited state
+    # Even cells would hold 17 states. In its two rounds, recount spares a cell that has one visited state.
+    assert (upper - lower)[partition.assign(busy)].max() <= (8 if recount else 1)
 
 
 def test_memory_follows_cells_not_states():

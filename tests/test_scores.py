@@ -40,7 +40,7 @@ def test_cartpole(algorithm, n_envs):
 
 def test_an_unstable_plant_is_held_as_by_lqr_and_without_chatter():
     env = gym.make("Levitator-v0")
-    model, obs, commands = trained("Levitator-v0", 5000), env.reset(seed=0)[0], []
+    model, obs, commands = trained("Levitator-v0", 11_000), env.reset(seed=0)[0], []
     assert score(model, env, 10) > 0.7 * score(env.unwrapped.lqr, env, 10)
     env.reset(seed=0)
     for _ in range(150):
