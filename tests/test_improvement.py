@@ -1,5 +1,6 @@
 """A fitted policy improves on its log as far as the evidence goes."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -22,6 +23,29 @@ def test_where_two_plants_give_the_same_log_only_the_models_own_steps_can_improv
     model = fitted(log, Line())
     assert model.fit_report.evidence == 0 and regret(model) == pytest.approx(1, abs=0.02)
     assert regret(model.learn(1500)) < 0.5
+
+
+class Slow(gym.Env):
+    """Pushing pays at once, and costs far more over the next thousand steps."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (1,), float), spaces.Box(-1, 1, (1,), float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.time = self.np_random.uniform(-0.5, 0.5, 1), 0
+        return self.x, {}
+
+    def step(self, action):
+        reward, self.x, self.time = 0.3 * action[0] - self.x[0] ** 2, self.x + 0.002 * action, self.time + 1
+        return self.x, reward, False, self.time == 1000, {}
+
+
+def test_a_slow_plant_is_judged_over_its_whole_horizon():
+    def good(obs):
+        return (-5 * obs).clip(-1, 1)
+
+    model = fitted(Log.record(Slow(), dithered(good, 0.3), 3000, seed=0), gamma=0.999)
+    assert score(model, Slow(), 3) > score(good, Slow(), 3) - 10  # always pushing loses about 1,000
 
 
 def test_a_noisy_switching_controller_is_improved():

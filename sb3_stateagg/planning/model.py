@@ -46,6 +46,10 @@ class Model:
         self._rewards, self._ends = (data.reward.min(), data.reward.max()), bool(data.terminated.any())
         known = np.c_[self._scaled(data.u), data.next_z] if experience.cautious else None
         self._known = None if known is None else (known.min(axis=0) - SLACK, known.max(axis=0) + SLACK)
+        # Imagined states stop at their limits. Unless that is a wall, the real ones would go on, at an unknown cost.
+        states, limits = np.dot(data.next_z, self._unwhiten), self._constraints.table[:2]
+        room = limits - [states.min(axis=0), states.max(axis=0)]
+        self._edges = np.where(np.abs(room) > LEAST_DEVIATION, limits - 0.1 * room, [[-np.inf], [np.inf]])
 
     def learn(self, batch: Steps, count: int, pace: float) -> None:
         """
@@ -97,6 +101,8 @@ class Model:
         reward, beyond = predicted.clip(*self._rewards), np.zeros((1, 1), np.float32)
         if self._known is not None:
             beyond = (both := np.concatenate([u, next_z], axis=1)) - both.clip(*self._known)
+            states = np.dot(next_z, self._unwhiten)
+            reward[((states < self._edges[0]) | (states > self._edges[1])).any(axis=1)] = self._rewards[0]
             reward -= CAUTION * np.abs(beyond).sum(axis=1)
 
         def chain(by_reward: np.ndarray, by_going: np.ndarray) -> list[np.ndarray]:
