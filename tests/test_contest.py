@@ -125,3 +125,14 @@ def test_a_planning_model_repeats_and_is_saved_whole_and_leaves_torch_alone(monk
         np.testing.assert_array_equal(loaded.predict(x, deterministic=True)[0], whole.predict(x, deterministic=True)[0])
     loaded.set_parameters(ODAQ("MlpPolicy", "Pendulum-v1", max_cells=8).get_parameters())
     assert loaded.policy.contest.planner.schedule is None and loaded.policy.actor is loaded.policy.function
+
+
+def test_one_lucky_episode_does_not_overwrite_the_kept_policy():
+    (turns := Turns()).begin(KEPT, wait=10_000)
+    turns.credit[SCHEDULE] = -10
+    for _ in range(20):
+        if turns.leader == KEPT:
+            play(turns, lambda driver: 100.0 * (driver == SCHEDULE), 1)
+    assert turns.leader == SCHEDULE and turns.forecasts()[KEPT] == 0
+    play(turns, lambda driver: 100.0 * (driver == SCHEDULE), 3)
+    assert turns.forecasts()[KEPT] == 100

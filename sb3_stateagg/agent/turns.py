@@ -20,6 +20,7 @@ LONGEST = 1000  # steps of a turn, where episodes are longer
 #: counts, so steady progress is followed quickly, and noise is averaged away.
 MEMORIES = np.array([0.3, 0.6, 0.8, 0.9, 0.97])
 ERROR_MEMORY = 0.85
+CONFIRMING = 3  # trials of the schedule before it may replace a kept policy, which cannot be undone
 MARGIN = 1.0  # standard errors by which a challenger must be ahead
 
 
@@ -104,7 +105,8 @@ class Turns(Stateful):
     def confirms(self, turn: Turn) -> bool:
         """Whether the schedule that drove ``turn`` should replace the kept policy. If so, its record does."""
         _, schedule, kept = self.forecasts()
-        if confirmed := turn.driver == self.leader == SCHEDULE and not min(turn.total, schedule) < kept:
+        tried = self.record[SCHEDULE, 1, -1] > CONFIRMING - 0.5 or np.isnan(kept)
+        if confirmed := turn.driver == self.leader == SCHEDULE and tried and not min(turn.total, schedule) < kept:
             self.record = self.record[[VALUES, SCHEDULE, SCHEDULE]]
         return confirmed
 

@@ -11,7 +11,7 @@ from sb3_stateagg.planning.imagination import evaluate
 from sb3_stateagg.planning.model import Model
 from sb3_stateagg.planning.tables import softened
 from sb3_stateagg.planning.training import BATCH, Parameters, improve, trial_starts
-from sb3_stateagg.planning.units import Experience, inputs_of
+from sb3_stateagg.planning.units import Experience, Steps, inputs_of
 from sb3_stateagg.values import Transitions
 
 LEAST_ROWS = 100
@@ -22,6 +22,7 @@ FOLDS, STRETCH = 5, 25  # each judge holds out one stretch of so many rows in fi
 PRIOR, REWARD_PRIOR = 2.0, 0.6  # the spread of the actions' effects that the models start out believing
 KNOWN, KNOWN_REWARD = 0.3, 0.1  # they know an effect where they agree on it this closely
 PERSISTENT = 0.15  # an error that carries on from step to step: the observation then lacks part of the state
+MECHANICAL = 0.02  # a controller is linear if that leaves only this share of its moves unexplained
 UNFAITHFUL = 0.3  # a model in which the log's own policy earns so much less than it really did
 WORTHWHILE = 1e-3  # a gain in the reward per step
 ENOUGH = 0.45  # the share of the states at which effects must be known
@@ -43,7 +44,7 @@ class Evidence:
     def __init__(self, data: Transitions, experience: Experience, table: np.ndarray, rng: np.random.Generator) -> None:
         self.data, self.experience, self.rng, self.known = data, experience, rng, 0.0
         steps = experience.steps
-        if len(steps.z) < LEAST_ROWS or _linear(steps.z, steps.u):
+        if len(steps.z) < LEAST_ROWS or _linear(steps.z, steps.u) or _integrates(data, steps):
             return
         self._spread, self._folds = evenly(data.obs, 1024, rng), np.arange(len(steps.z)) // STRETCH % FOLDS
         table = softened(table, steps.z[self._spread], experience.actions)
@@ -111,7 +112,9 @@ class Evidence:
             rows = rows[:: len(rows) // 4096 + 1]
             now, then = (judge.errors(steps.rows(each)).clip(-1, 1) for each in (rows, successor[rows]))
             products = now * then
-            if (np.abs(products.sum(axis=0)) - 3 * np.linalg.norm(products, axis=0) > PERSISTENT**2 * len(rows)).any():
+            if (
+                np.abs(products.sum(axis=0)) > np.maximum(3 * np.linalg.norm(products, axis=0), PERSISTENT**2 * len(rows))
+            ).any():
                 return True
         return False
 
@@ -121,3 +124,23 @@ def _linear(z: np.ndarray, u: np.ndarray) -> bool:
     design = np.c_[np.ones(len(z)), z]
     left = u - design @ np.linalg.lstsq(design.T @ design, design.T @ u, 1e-12)[0]
     return bool((np.abs(left).max(axis=0) <= 1e-3 * u.std(axis=0) + 1e-6).all())
+
+
+def _integrates(data: Transitions, steps: Steps) -> bool:
+    """
+    Whether the commands follow a linear law with memory, as a PI controller's do between their limits.
+
+    Its integral follows loads that nobody measures. That looks like exploration, and shows an effect that is not there.
+    """
+    successor, free = data.successors()[0], (np.abs(steps.u) < 1).all(axis=1)
+    rows = np.flatnonzero((successor >= 0) & (successor < len(successor)) & free)
+    rows = rows[free[successor[rows]]]
+    before, after = steps.rows(rows), steps.rows(successor[rows])
+    design, kept = np.c_[np.ones(len(rows)), before.z, before.u, after.z], np.ones(len(rows), bool)
+    if len(rows) < max(len(free) // 2, 4 * design.shape[1]):
+        return False
+    for _ in range(2):  # a few rows follow other rules, as where the integral was held
+        left = np.abs(after.u - design @ np.linalg.lstsq(design[kept], after.u[kept], None)[0])
+        kept = left.max(axis=1) <= np.quantile(left.max(axis=1), 0.99)
+    mechanical = (left[kept].mean(axis=0) <= MECHANICAL * np.abs(after.u - before.u).mean(axis=0) + 1e-6).all()
+    return bool(mechanical) and not _linear(after.z[kept], after.u[kept])  # with no memory, the rows at a limit still count
