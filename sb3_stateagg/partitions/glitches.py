@@ -15,6 +15,7 @@ from sb3_stateagg._utils.compiled import kernel
 
 #: A gap of so many times the range of the values before it breaks the chain. Rewards are more often lone by nature.
 GAP, REWARD_GAP = 3.0, 10.0
+FEW_LEVELS = 4  # among so many distinct values, a gap must be twice as wide
 MIN_VALUES = 30  # fewer of a signal do not show what is usual
 ALIKE, EQUAL = 10.0, 1.02  # the greatest ratios between two values' distances from the bulk
 RECURRENCES = 8  # so many alike need no cause
@@ -42,7 +43,8 @@ class Circumstances(NamedTuple):
 def bulk(values: np.ndarray, known: Sequence[float] = ()) -> tuple[float, float]:
     """The least and the greatest value that a chain joins to the middle ones. ``known`` ones belong to the scale."""
     distinct, counts = np.unique(values, return_counts=True)
-    return _chain(distinct, *_core(distinct, counts), GAP, known)
+    # The range of a few levels, as of a quantised signal, understates how far apart levels may lie.
+    return _chain(distinct, *_core(distinct, counts), GAP * (1 + (FEW_LEVELS / len(distinct)) ** 2), known)
 
 
 def signal_range(values: np.ndarray, around: Circumstances, known: Sequence[float] = ()) -> tuple[float, float]:
