@@ -85,6 +85,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1000,
         planning: bool | str = "auto",
+        setpoints: dict[str, str | float] | None = None,
         exploration: str | Exploration | type[Exploration] | None = None,
         exploration_fraction: float | None = None,
         exploration_initial_eps: float | None = None,
@@ -120,6 +121,8 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         :param planning: also learn a model of the plant, and improve a gain schedule in it. Real returns decide whether that
             or the action values are the policy. ``"auto"`` does so for ODAQ with continuous actions, and after
             demonstrations.
+        :param setpoints: from the name of each controlled coordinate to that of its set point, or to a number. The policy is
+            then a regulator with memory, which leaves no offset.
         :param exploration: ``boltzmann`` (the default of ``fitted_gp``), ``epsilon_greedy``, or a rule of your own
         :param exploration_fraction: as for DQN, the share of training over which the exploration rate falls.
             By default it falls with the steps of the model's life, however many are planned.
@@ -312,7 +315,7 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         deterministic: bool = False,
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """As for DQN, with ``action_masks`` as in sb3-contrib."""
+        """As for DQN, with ``action_masks`` as in sb3-contrib. ``state`` carries a regulator's memory."""
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
 
     def status(self, observation: Any) -> int | np.ndarray:
@@ -406,6 +409,8 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
         :param teacher: an SB3 model, or a callable from one observation to an action
         """
         self._require_env()
+        if self.setpoints:
+            raise ValueError("imitate() cannot train a regulator. Call fit(Log.record(env, teacher, steps)) instead.")
         with self._refusable():
             self.policy.task.fixed, self.policy.contest.following, steps = False, True, integer("steps", steps, 0)
             student = Student(self.policy, Teacher(teacher, self.policy, "teacher", deterministic=True), steps)
@@ -415,6 +420,8 @@ class AggregationAlgorithm(Inspection, BaseAlgorithm):
 
     def shrink(self: A, max_cells: int) -> A:
         """A new model that acts like this one with at most ``max_cells`` cells. It needs no env."""
+        if self.setpoints:
+            raise ValueError("shrink() cannot copy a regulator. Give max_cells to a new model, and fit or train that.")
         if "bins" in (self.partition_kwargs or {}):
             raise ValueError("shrink() cannot choose fewer cells for given bins. Let a new model imitate() this one.")
         names = [*_SHARED, "exploration_initial_eps", "exploration_final_eps", "verbose", "tensorboard_log"]

@@ -16,6 +16,13 @@ def _columns(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _loop(text: str) -> tuple[str, str]:
+    name, _, target = map(str.strip, text.partition("="))
+    if not (name and target):
+        raise argparse.ArgumentTypeError(f"write NAME=TARGET, such as temp=55, and not {text!r}")
+    return name, target
+
+
 def _saved_model(path: Path) -> dict[str, Any]:
     """The attributes of the model of this package that ``path`` holds, or none. Nothing is unpickled."""
     try:
@@ -51,7 +58,7 @@ def fit() -> None:
     lists = {"nargs": "+", "type": _columns, "required": True, "metavar": "NAME"}
     columns.add_argument("--observations", help="what the action was chosen on", **lists)  # type: ignore[arg-type]
     columns.add_argument("--actions", help="the action", **lists)  # type: ignore[arg-type]
-    columns.add_argument("--reward", required=True, metavar="NAME", help="the reward for each row's action")
+    columns.add_argument("--reward", metavar="NAME", help="the reward for each row's action; optional with --setpoint")
     columns.add_argument("--episode", metavar="NAME", help="changes where a new episode starts")
     columns.add_argument("--terminated", metavar="NAME", help="true where the row's action ended the episode for good")
     columns.add_argument("--truncated", metavar="NAME", help="true on the last row of an episode that was merely stopped")
@@ -65,12 +72,26 @@ def fit() -> None:
     reading.add_argument("--max-interval", type=float, help="the longest step in time that is no gap")
     model = parser.add_argument_group("the model")
     model.add_argument("-o", "--output", type=Path, help="the file to write (default: the log's name with .zip)")
+    model.add_argument(
+        "--setpoint",
+        nargs="+",
+        action="extend",
+        type=_loop,
+        metavar="NAME=TARGET",
+        help="hold this observation at another one, or at a number, with no offset",
+    )
     model.add_argument("--gamma", type=float, default=0.99, help="the discount (default: 0.99)")
     model.add_argument("--max-cells", type=int, help="the most cells (default: 256)")
     model.add_argument("--seed", type=int, default=0)
     options = vars(parser.parse_args())
     source, named = options.pop("log"), options.pop("output")
     settings = {name: options.pop(name) for name in ("gamma", "max_cells", "seed")}
+    loops = options.pop("setpoint") or []
+    settings["setpoints"] = dict(loops)
+    if len(settings["setpoints"]) < len(loops):
+        parser.error("--setpoint gives one observation two targets")
+    if options["reward"] is None and not loops:
+        parser.error("give --reward, or a --setpoint to hold")
     for name in ("observations", "actions"):
         options[name] = [column for group in options[name] for column in group]
 

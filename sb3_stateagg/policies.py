@@ -12,7 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
 from sb3_stateagg._utils.state import FORMAT_VERSION, State, Stateful, all_or_nothing, part_of
-from sb3_stateagg.actors import Actor
+from sb3_stateagg.actors import Actor, Loops, Regulator
 from sb3_stateagg.agent.actions import ActionCodec
 from sb3_stateagg.agent.arguments import Arguments
 from sb3_stateagg.agent.contest import Contest
@@ -84,7 +84,11 @@ class AggregationPolicy(BasePolicy):
         _check_names(self.partition, self.estimator)
         self.task = Task(actions, given.gamma, given.buffer_size, given.refit_steps, given.on_policy)
         self.learner = Learner(self.partition, self.estimator, self.task, self._review)
-        self.contest = Contest(self.estimator, self.explorer, len(coordinates), self._plans())
+        self.loops = Loops.of(given.setpoints, coordinates.names) if given.setpoints else None
+        if self.loops and not (self.action_codec.continuous and all(self._plans())):
+            raise ValueError("setpoints needs ODAQ with continuous actions, and with its planner on.")
+        self.contest = Contest(self.estimator, self.explorer, len(coordinates), self._plans(), self.loops)
+        self._past: np.ndarray | None = None  # a regulator's memory of the calls of predict() that bring none
         self._saves_memory, self._announced = True, 0
 
     def _plans(self) -> tuple[bool, bool]:
@@ -123,6 +127,7 @@ class AggregationPolicy(BasePolicy):
         return {
             "partition": self.partition.name,
             "estimator": self.estimator.name,
+            "setpoints": self.arguments.setpoints,
             "joint_actions": codec.actions.joint,
             "action_levels": None if codec.continuous else codec.counts,
             "factored_actions": not codec.actions.listed,
@@ -154,15 +159,32 @@ class AggregationPolicy(BasePolicy):
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """
-        The greedy action (the first, among ties), or an exploring one unless ``deterministic``. Changes nothing.
+        The greedy action (the first, among ties), or an exploring one unless ``deterministic``. Learns nothing.
 
+        :param state: a regulator's memory, as the last call returned it. Calls with neither this nor ``episode_start`` are
+            taken as consecutive steps.
+        :param episode_start: the rows whose memory starts afresh
         :param action_masks: which actions are allowed, as in sb3-contrib
         """
         x, batched = self.encode(observation)
         actor, masks = self.contest.actor, self.masks(action_masks, len(x))
+        if isinstance(actor, Regulator):
+            actor = actor.after(self._recall(actor.loops.blank(len(x), len(actor.start)), state, episode_start))
         action = actor.best(x, masks) if deterministic else self.explorer.choose_once(actor, x, masks, self.rng).action
+        if isinstance(actor, Regulator):
+            past = actor.remember(x, action)
+            self._past, state = past if state is None and episode_start is None else self._past, (past,)
         actions = self.action_codec.decode(action)
         return (actions if batched else actions[0, ...]), state
+
+    def _recall(self, blank: np.ndarray, state: tuple[np.ndarray, ...] | None, starts: np.ndarray | None) -> np.ndarray:
+        """The memory that the arguments of :meth:`predict` stand for."""
+        if state is None:
+            goes_on = starts is None and self._past is not None and len(self._past) == len(blank)
+            return self._past if goes_on and self._past is not None else blank
+        if np.shape(state) != (1, *blank.shape):
+            raise ValueError(f"state must be what predict() last returned for these {len(blank)} observations, or None.")
+        return np.where(np.reshape(False if starts is None else starts, (-1, 1, 1)), blank, state[0])
 
     def masks(self, action_masks: np.ndarray | None, n: int) -> np.ndarray:
         """The user's masks for ``n`` observations, as functions take them."""

@@ -2,6 +2,8 @@
 
 from sb3_stateagg.actors.base import Actor
 from sb3_stateagg.actors.kept import Kept
+from sb3_stateagg.actors.loops import Loops
+from sb3_stateagg.actors.regulator import Regulator
 from sb3_stateagg.actors.schedule import GainSchedule
 
-__all__ = ["Actor", "GainSchedule", "Kept"]
+__all__ = ["Actor", "GainSchedule", "Kept", "Loops", "Regulator"]

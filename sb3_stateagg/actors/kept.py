@@ -4,6 +4,7 @@ from copy import copy
 from typing import ClassVar
 
 from sb3_stateagg._utils.state import State, Stateful, part_of, prefixed
+from sb3_stateagg.actors.regulator import Regulator
 from sb3_stateagg.actors.schedule import GainSchedule
 from sb3_stateagg.values import Estimator, Function, Table
 
@@ -36,4 +37,5 @@ class Kept(Stateful):
             like = estimator.function if "weights" in function else Table.zero(partition, estimator.actions)
             self.actor = like.restored(function, partition)
         elif self.present:
-            self.actor = GainSchedule.restored(part_of(state, "schedule"), self.size, estimator.actions)
+            kind = Regulator if "schedule.gains" in state else GainSchedule
+            self.actor = kind.restored(part_of(state, "schedule"), self.size, estimator.actions)

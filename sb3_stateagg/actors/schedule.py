@@ -115,6 +115,10 @@ class GainSchedule:
         """Each cell's own outputs. Shape (n, outputs, cells)."""
         return blend(self.table, self._centred(x))[1][:, 1:]
 
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        """The weighted mean of the laws."""
+        return blend(self.table, self._centred(x))[0]
+
     def about(self, origin: np.ndarray) -> "GainSchedule":
         """The same policy, with its constants taken at another origin."""
         constants = self.table[:1] + np.tensordot(origin - self.origin, self.table[1:], 1)
@@ -122,7 +126,7 @@ class GainSchedule:
 
     def preferences(self, x: np.ndarray) -> np.ndarray:
         """As for every :class:`~sb3_stateagg.actors.Actor`. A command's parabola peaks at its output."""
-        outputs = blend(self.table, self._centred(x))[0]
+        outputs = self.outputs(x)
         if outputs.shape[1] == self.actions.width:
             return outputs
         scores = np.zeros((len(x), self.actions.width))

@@ -31,6 +31,7 @@ class Arguments(Settings):
     estimator: Any = None
     exploration: Any = None
     planning: Any = False
+    setpoints: Any = None
     max_cells: int | None = setting(None)
     partition_kwargs: Any = None
     estimator_kwargs: Any = None
@@ -49,6 +50,7 @@ class Arguments(Settings):
         super().__post_init__()
         planning = choice("planning", self.planning, ("auto", "true", "false"))
         self.planning = planning if planning == "auto" else planning == "true"
+        self.setpoints = keywords("setpoints", self.setpoints)
         self.partition_kwargs = keywords("partition_kwargs", self.partition_kwargs)
         self.estimator_kwargs = keywords("estimator_kwargs", self.estimator_kwargs)
         self.observation_names = names("observation_names", self.observation_names)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sb3_stateagg.actors import Actor, GainSchedule, Kept
+from sb3_stateagg.actors import Actor, GainSchedule, Kept, Loops, Regulator
 from sb3_stateagg.agent.exploration import Explorer
 from sb3_stateagg.agent.turns import KEPT, SCHEDULE, VALUES, Turns
-from sb3_stateagg.planning import Planner, Record
+from sb3_stateagg.planning import Planner, Record, Tuner
 from sb3_stateagg.values import Choice, Estimator, Fitted, Function, Transitions
 from sb3_stateagg.values.costs import evened
 
@@ -22,11 +22,16 @@ class Contest:
 
     :param size: the number of coordinates
     :param plans: whether the planner trains in a model that starts from nothing, and in one that has had demonstrations
+    :param loops: with these, the schedules are regulators. The values would keep an offset, so they then take no turns.
     """
 
-    def __init__(self, estimator: Estimator, explorer: Explorer, size: int, plans: tuple[bool, bool]) -> None:
-        self.estimator, self.explorer, self._plans = estimator, explorer, plans
-        self.planner = Planner(estimator.task, size, estimator.partition.max_cells)
+    def __init__(
+        self, estimator: Estimator, explorer: Explorer, size: int, plans: tuple[bool, bool], loops: Loops | None = None
+    ) -> None:
+        self.estimator, self.explorer, self._plans, self.loops = estimator, explorer, plans, loops
+        task, cells = estimator.task, estimator.partition.max_cells
+        self.planner = Planner(task, size, cells) if loops is None else Tuner(task, loops, cells)
+        self._past: np.ndarray | None = None  # the regulators' memory of each env
         self.kept, self.turns = Kept(estimator, size), Turns()
         self.following = False  # another controller chooses or labels the actions
         self._warming_up = False  # all actions so far have been random
@@ -53,18 +58,24 @@ class Contest:
         self.planner.restart(seen)
         self.explorer.stay_near()
 
+    def restart(self, n_envs: int) -> None:
+        """Note that all envs begin new episodes."""
+        self.turns.restart(n_envs)
+        self._past = None
+
     def explore(self, x: np.ndarray, masks: np.ndarray, random: bool) -> Choice:
         """An action for each env, from the actor whose turn it is; or a uniformly ``random`` one."""
         explorer, turns = self.explorer, self.turns
         choice, self._warming_up = explorer.choose(self.estimator.function, x, masks, random), random
         if random or not (self.kept.actor or self.planner.schedule):
             return choice
-        turns.assign([VALUES, SCHEDULE] if self.plans and self.planner.schedule else [VALUES])
+        turns.assign([VALUES] * (not self.loops) + [SCHEDULE] * bool(self.plans and self.planner.schedule))
         # The values have chosen already, for the turns in which they explore in full.
         leads = None if turns.leader == VALUES else turns.leader
         drivers = [turn.driver if turn.trial else leads if turn.driver is None else None for turn in turns.turns]
         for driver in {driver for driver in drivers if driver is not None}:
             actor, rows = self._actor(driver), [each == driver for each in drivers]
+            actor = actor.after(self._past) if isinstance(actor, Regulator) else actor
             other = explorer.choose_again(actor, x, masks, TRIAL_RATE if isinstance(actor, Function) else 1.0)
             if driver != VALUES:  # a uniformly random action has given up all, whoever drives
                 other = other._replace(greedy=np.where(explorer.random, 0.0, GREEDY))
@@ -76,6 +87,8 @@ class Contest:
 
     def note(self, block: Transitions) -> None:
         """Count a step of every env, and keep a schedule that has done well."""
+        if self.loops and isinstance(actor := self.actor, Regulator):
+            self._past = actor.after(self._past).remember(block.obs, block.action) * (block.follow > 0)[:, None, None]
         if self.plans or self.kept.actor or self.planner.schedule:
             for turn in self.turns.note(block):
                 if self.turns.confirms(turn) and isinstance(turn.actor, GainSchedule):
@@ -91,9 +104,12 @@ class Contest:
             return
         self.turns.bound_rewards(estimator.screened().data.reward)
         record = record_of(estimator)
-        if len(record.data.reward) > 1 and (np.ptp(record.data.reward) or record.data.terminated.any()):  # or all do alike
+        data = record.data
+        if len(data.reward) > 1 and (self.loops or np.ptp(data.reward) or data.terminated.any()):  # or all do alike
             self.planner.update(record, estimator.seen, self.actor if self.demonstrated else None, self.explorer.rng)
             if self._warming_up and not self.explorer.searching:  # the values have no record to defend, and learn more slowly
+                self.turns.leader = SCHEDULE
+            if self.loops and self.turns.leader == VALUES:
                 self.turns.leader = SCHEDULE
             if not self.demonstrated:  # a poor model leaves the values as the only hope, even while they are behind
                 wanted = min(self.planner.error, MOST_SHARE)

@@ -13,6 +13,7 @@ from sb3_stateagg.agent.imitation import distil
 from sb3_stateagg.agent.masks import nearest_masks
 from sb3_stateagg.partitions.base import cell_means
 from sb3_stateagg.partitions.codebook import Codebook
+from sb3_stateagg.planning import Tuner
 from sb3_stateagg.planning.coverage import evenly
 from sb3_stateagg.planning.evidence import Evidence
 from sb3_stateagg.planning.units import Experience
@@ -74,13 +75,18 @@ def transitions_of(log: "Log", policy: AggregationPolicy, inferred: bool = False
     obs, next_obs = np.ascontiguousarray(log.observations), np.ascontiguousarray(log.next_observations)
     for x in (obs, next_obs):
         policy.partition.check(x, "the log's transition")
+    rewards = log.rewards
+    if not log.rewarded:
+        if policy.loops is None:
+            raise ValueError("The log has no rewards. Give it some, or give the model setpoints to hold.")
+        rewards = -np.abs(policy.loops.errors(next_obs)).sum(axis=1)
     ended = log.terminations | log.truncations
     columns = {"terminated": log.terminations, "follow": (~ended).astype(np.int64), "greedy": np.zeros(len(obs))}
     if log.action_masks is not None:
         masks = codec.masks(log.action_masks, len(obs))
         columns["next_mask"] = np.roll(masks, -1, axis=0)
         columns["next_mask"][log.truncations] = nearest_masks(next_obs[log.truncations], obs, masks)
-    return Transitions.of(obs, codec.encode(log.actions), log.rewards, next_obs, **columns)
+    return Transitions.of(obs, codec.encode(log.actions), rewards, next_obs, **columns)
 
 
 def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: bool = False) -> FitReport:
@@ -90,24 +96,31 @@ def fit_transitions(policy: AggregationPolicy, data: Transitions, progress_bar: 
     A model with more experience of its own than that keeps its policy, and only learns from the transitions.
     """
     estimator, rows, rng = fitter(policy, "fit"), len(data.reward), policy.explorer.rng
-    starts, earlier = policy.explorer.steps < rows, estimator.memory.transitions.obs
+    # With set points, the values are no policy to keep.
+    starts = policy.explorer.steps < rows or bool(policy.loops and not isinstance(policy.actor, GainSchedule))
+    earlier = estimator.memory.transitions.obs
     with tqdm(total=3, desc="Fitting values", disable=not progress_bar) as bar, adding(policy, estimator, data, starts):
 
         def begin(step: str) -> None:
             bar.update()
             bar.set_description(step)
 
+        actor: GainSchedule | Function
         begin("Copying the log")
-        shown = steps_shown(data)
-        clone = Clone(estimator, with_earlier(policy, earlier, shown) if starts else shown, rng)
-        begin("Improving on it" if starts else "Weighing the evidence")
-        improve = _improved_schedule if isinstance(clone.actor, GainSchedule) else _improved_table
-        actor, evidence = improve(estimator, clone, starts, rng)
+        if isinstance(tuner := policy.contest.planner, Tuner):
+            begin("Tuning a regulator")
+            actor, evidence, departure = tuner.fit(record_of(estimator), None if starts else policy.actor, rng)
+        else:
+            shown = steps_shown(data)
+            clone = Clone(estimator, with_earlier(policy, earlier, shown) if starts else shown, rng)
+            begin("Improving on it" if starts else "Weighing the evidence")
+            improve = _improved_schedule if isinstance(clone.actor, GainSchedule) else _improved_table
+            actor, evidence = improve(estimator, clone, starts, rng)
+            x, _, masks = shown.rows(evenly(shown.x, 4096))
+            departure = float(differs((actor if starts else policy.actor).best(x, masks), clone.actor.best(x, masks)).mean())
         if starts:
             policy.contest.start_from(actor, estimator.seen, rows)
         begin("Done")
-    x, _, masks = shown.rows(evenly(shown.x, 4096))
-    departure = float(differs(policy.actor.best(x, masks), clone.actor.best(x, masks)).mean())
     report = FitReport(rows, min(len(estimator.memory), rows), evidence, departure)
     if progress_bar:
         tqdm.write(str(report))
@@ -174,7 +187,11 @@ def transfer(old: AggregationPolicy, new: AggregationPolicy) -> None:
         return
     if old.partition.frozen:
         new.partition.adopt(old.partition)
-    distil(old, new, 1, lambda action: theirs.encode(ours.decode(action)))
+    if old.loops:  # the commands' limits are part of a regulator's tuning
+        data = old.memory.transitions
+        fit_transitions(new, data._replace(action=theirs.encode(ours.decode(data.action))))
+    else:
+        distil(old, new, 1, lambda action: theirs.encode(ours.decode(action)))
 
 
 def _check_sizes(logged: tuple[int, int], policy: AggregationPolicy, owner: str) -> None:

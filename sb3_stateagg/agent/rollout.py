@@ -52,7 +52,7 @@ class Rollout:
         self.starts = np.ones(self.n, bool)
         self.pending: Choice | None = None
         policy.explorer.restart(self.n)
-        policy.contest.turns.restart(self.n)
+        policy.contest.restart(self.n)
 
     def step(self, behave: Behaviour) -> Step:
         """Step every env."""

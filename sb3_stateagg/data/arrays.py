@@ -22,10 +22,11 @@ def read_arrays(
     action_space: spaces.Space | None,
 ) -> Rows:
     """See :meth:`Log.from_arrays`."""
-    rewards = _column("rewards", rewards)
-    n = len(rewards)
+    rewarded = rewards is not None
+    rewards = _column("rewards", rewards) if rewarded else np.zeros(len(flatten("actions", actions, action_space)))
+    n, counted = len(rewards), "rewards" if rewarded else "actions"
     if n == 0:
-        raise ValueError("The log is empty: rewards has no entries.")
+        raise ValueError(f"The log is empty: {counted} has no entries.")
     if observation_space is None:
         observation_space = infer_observation_space(observations)
     check_size(n, width(observation_space) + (1 if action_space is None else width(action_space)))
@@ -41,13 +42,13 @@ def read_arrays(
     closed = next_observations is None and len(arrays["observations"]) == n + 1
     for name, array in arrays.items():
         if len(array) != n + (closed and name == "observations"):
-            raise ValueError(f"{name} has {len(array):,} rows, but rewards has {n:,}. Each needs one row per step.")
+            raise ValueError(f"{name} has {len(array):,} rows, but {counted} has {n:,}. Each needs one row per step.")
         if array.size == 0:
             raise ValueError(f"{name} has no columns.")
     final = None
     if closed:
         arrays["observations"], final = arrays["observations"][:-1], arrays["observations"][-1]
-    fields: dict[str, Any] = arrays
+    fields: dict[str, Any] = {**arrays, "rewarded": rewarded}
     return Rows(**fields, final_observation=final, observation_space=observation_space, action_space=action_space)
 
 

@@ -19,7 +19,7 @@ class Columns:
 
     observations: Any
     actions: Any
-    reward: Name | Callable[..., Any]
+    reward: Name | Callable[..., Any] | None
     episode: Name | None
     terminated: Name | None
     truncated: Name | None
@@ -35,7 +35,7 @@ class Columns:
             if not names or not all(map(_is_name, names)) or len(set(names)) < len(names):
                 raise ValueError(f"{argument} must name one or more different columns, got {given!r}")
             setattr(self, argument, names)
-        if not (callable(self.reward) or _is_name(self.reward)):
+        if not (self.reward is None or callable(self.reward) or _is_name(self.reward)):
             raise ValueError(f"reward must name a column or be a function of the rows, got {type(self.reward).__name__}")
         for argument in ("episode", "terminated", "truncated", "time"):
             if not (getattr(self, argument) is None or _is_name(getattr(self, argument))):

@@ -30,6 +30,7 @@ class Log:
     :ivar observations: float64, a row per transition, flattened in the space's own order; likewise ``next_observations``
     :ivar actions: float64, a row per transition, in the env's own units
     :ivar rewards: the reward for each action
+    :ivar rewarded: whether the source has rewards. If not, they are 0, and only a model with ``setpoints`` can fit the log.
     :ivar terminations: whether the transition reached a terminal state
     :ivar truncations: whether it is the last of a stretch that did not terminate
     :ivar action_masks: for a recorded env that has them, the actions that were allowed at each observation; otherwise None
@@ -50,6 +51,7 @@ class Log:
         self.next_observations: np.ndarray = successors
         self.actions: np.ndarray = rows.actions[kept]
         self.rewards: np.ndarray = rows.rewards[kept]
+        self.rewarded = rows.rewarded
         self.terminations: np.ndarray = rows.terminations[kept] == 1
         self.truncations: np.ndarray = truncations
         self.action_masks = None if rows.action_masks is None else rows.action_masks[kept]
@@ -111,7 +113,7 @@ class Log:
         cls,
         observations: Any,
         actions: Any,
-        rewards: Any,
+        rewards: Any = None,
         next_observations: Any = None,
         terminations: Any = None,
         truncations: Any = None,
@@ -126,7 +128,7 @@ class Log:
         :param observations: what each action was chosen on. Without ``next_observations`` there may be one more,
             the last step's successor. For a Dict or Tuple: an array per part, or a list of single observations.
         :param actions: in the env's own units
-        :param rewards: the reward for each row's action
+        :param rewards: the reward for each row's action; optional for a model with ``setpoints``
         :param next_observations: by default the next row. The last row of an episode is then kept only if it terminated.
         :param terminations: whether the row's action reached a terminal state
         :param truncations: whether the episode was stopped after the row's action for another reason
@@ -148,7 +150,7 @@ class Log:
         source: str | os.PathLike | IO | pd.DataFrame,
         observations: Sequence[Name] | Name,
         actions: Sequence[Name] | Name,
-        reward: Name | Callable[[pd.DataFrame], Any],
+        reward: Name | Callable[[pd.DataFrame], Any] | None = None,
         *,
         episode: Name | None = None,
         terminated: Name | None = None,
@@ -171,7 +173,8 @@ class Log:
         :param source: a DataFrame, or a file, by path or open: CSV, which may be compressed, a workbook or Parquet
         :param observations: the columns that the action was chosen on
         :param actions: the columns of the action: numbers, or names such as Off and Heat
-        :param reward: the column of rewards for each row's action, or a function from all rows to those rewards
+        :param reward: the column of rewards for each row's action, or a function from all rows to those rewards;
+            optional for a model with ``setpoints``
         :param episode: a column that changes where a new episode starts
         :param terminated: a column that is true where the row's action reached a terminal state
         :param truncated: a column that is true on the last row of an episode that was stopped for another reason

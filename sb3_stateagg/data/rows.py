@@ -45,6 +45,7 @@ class Rows:
     :param labels: what to call the rewards, terminations and truncations in messages
     :param from_env: whether an env gave the observations and their space. Many envs overstep their own bounds.
     :param action_masks: the actions that the env allowed in each row
+    :param rewarded: whether the source has rewards; otherwise they are 0
     """
 
     observations: np.ndarray
@@ -66,6 +67,7 @@ class Rows:
     labels: tuple[str, str, str] = ("rewards", "terminations", "truncations")
     from_env: bool = False
     action_masks: np.ndarray | None = None
+    rewarded: bool = True
 
     @property
     def row_numbers(self) -> np.ndarray:

@@ -103,11 +103,12 @@ def table_rows(
     labels = {columns.actions.index(name): names for name, (_, names) in named.items()}
     if action_space is not None:
         _place_codes(actions, labels, action_space)
-    reward = columns.reward
+    reward = (lambda rows: 0.0) if columns.reward is None else columns.reward
     return Rows(
         observations=flatten("observations", observations, observation_space),
         actions=actions,
         rewards=_computed_rewards(reward, table, values) if callable(reward) else coded[reward],
+        rewarded=columns.reward is not None,
         terminations=terminations,
         truncations=truncations,
         observation_space=infer_observation_space(observations) if observation_space is None else observation_space,

@@ -97,8 +97,9 @@ class Planner(Stateful):
 
     def state_dict(self) -> State:
         state = super().state_dict()
-        for name in ("units", "parameters", "schedule") if self.schedule is not None else ():
-            state |= prefixed(name, getattr(self, name).state())
+        for name in ("units", "parameters", "schedule"):
+            if (part := getattr(self, name)) is not None:
+                state |= prefixed(name, part.state())
         return state
 
     def _restore_from(self, state: State) -> None:
