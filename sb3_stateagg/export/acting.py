@@ -3,13 +3,15 @@
 import numpy as np
 from gymnasium import spaces
 
+from sb3_stateagg.actors import Regulator
 from sb3_stateagg.export.constants import Constants
 from sb3_stateagg.export.dialect import Types, libm, literal
 from sb3_stateagg.export.frozen import FrozenPolicy, Outputs
+from sb3_stateagg.export.regulator import write_regulator
 
 
 def write_act(policy: FrozenPolicy, types: Types, constants: Constants) -> str:
-    """Add the constants, and return the source of ``$_act`` and ``$_act_masked``."""
+    """Add the constants, and return the source of ``$_act``, ``$_step`` and their relatives."""
     outputs, width = policy.outputs, policy.actions.width
     obs, real, element = f"const {types.obs} *obs", types.real, types.action
     best = f"""\
@@ -31,7 +33,15 @@ static inline int $_act_masked({obs}, const unsigned char *mask) {{
     return best < 0 ? $$_NO_ACTION : best + ({outputs.space.start});
 }}
 
-static inline int $_act({obs}) {{ return $_act_masked(obs, 0); }}"""
+static inline int $_act({obs}) {{ return $_act_masked(obs, 0); }}
+
+{_no_memory(element)}
+static inline int $_step_masked($_state *s, {obs}, const unsigned char *mask) {{
+    (void)s;
+    return $_act_masked(obs, mask);
+}}
+
+static inline int $_step($_state *s, {obs}) {{ return $_step_masked(s, obs, 0); }}"""
 
     if outputs.values is None:
         best, decide, masks = "", _commands(policy, types, constants), "Continuous actions take no mask: it must be null."
@@ -40,23 +50,45 @@ static inline int $_act({obs}) {{ return $_act_masked(obs, 0); }}"""
         masks = "mask is null, or has $$_N_ACTIONS flags: 0 forbids that choice."
     refuse = "action[j] = $$_NO_ACTION" if element == "int" else f"$_spoil_{element}(action + j)"
     valid = "action[0] != $$_NO_ACTION" if element == "int" else f"$_finite_{element}s(action, $$_ACTION_SIZE)"
+    arguments = f"{obs}, const unsigned char *mask, {element} *action"
+    if isinstance(policy.scores, Regulator):
+        memory, acts = write_regulator(policy.scores, types, constants) + "\n", "if (!$_regulate(s, obs, mask, action))"
+        own = "static $_state s; /* calls are consecutive steps of one run */\n    $_step_masked(&s, obs, mask, action);"
+    else:
+        memory, own = _no_memory(element), "$_step_masked(0, obs, mask, action);"
+        acts = f"{real} scores[{width}];\n    (void)s;\n    if (!$_scores(obs, scores) || !$_decide(scores, mask, action))"
     return f"""{best}\
 static inline int $_decide(const {real} *scores, const unsigned char *mask, {element} *action) {{
 {decide}
     return 1;
 }}
 
+{memory}
 /* {masks} */
-static inline void $_act_masked({obs}, const unsigned char *mask, {element} *action) {{
-    {real} scores[{width}];
-    if (!$_scores(obs, scores) || !$_decide(scores, mask, action))
+static inline void $_step_masked($_state *s, {arguments}) {{
+    {acts}
         for (int j = 0; j < $$_ACTION_SIZE; j++) {refuse};
+}}
+
+static inline void $_step($_state *s, {obs}, {element} *action) {{ $_step_masked(s, obs, 0, action); }}
+
+static inline void $_act_masked({arguments}) {{
+    {own}
 }}
 
 static inline void $_act({obs}, {element} *action) {{ $_act_masked(obs, 0, action); }}
 
 /* Whether $_act gave an action. Unlike isnan(), this survives -ffast-math. */
 static inline int $_is_action(const {element} *action) {{ return {valid}; }}"""
+
+
+def _no_memory(element: str) -> str:
+    return f"""\
+/* This policy has no memory. With these, the same firmware can also run one that has. */
+typedef struct {{ unsigned char unused; }} $_state;
+static inline void $_reset($_state *s, const {element} *command) {{ (void)command; s->unused = 0; }}
+static inline void $_applied($_state *s, const {element} *command) {{ (void)s; (void)command; }}
+"""
 
 
 def store_actions(name: str, index: str, values: np.ndarray, outputs: Outputs, types: Types, constants: Constants) -> str:

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from sb3_stateagg._utils.state import replacing
-from sb3_stateagg.actors import Actor, GainSchedule
+from sb3_stateagg.actors import Actor, GainSchedule, Regulator
 from sb3_stateagg.export.acting import write_act
 from sb3_stateagg.export.cells import is_registered
 from sb3_stateagg.export.constants import Constants
@@ -31,6 +31,7 @@ def to_c(model: Any, path: str | os.PathLike[str], name: str = "policy", precisi
 
     It takes the flattened observation in the env's own units, before any ``VecNormalize``. For Discrete actions
     it defines ``int policy_act(const float *obs)``; for the rest, ``policy_act`` fills an array.
+    ``policy_step`` does the same on a ``policy_state`` that ``policy_reset`` starts, which holds a regulator's memory.
     ``policy_status`` is ``model.status``, and ``policy_self_test`` checks a build against Python's answers.
 
     :param name: the prefix of every identifier
@@ -76,6 +77,8 @@ def to_c(model: Any, path: str | os.PathLike[str], name: str = "policy", precisi
 
 
 def _kind(policy: AggregationPolicy, actor: Actor) -> str:
+    if isinstance(actor, Regulator):
+        return f"a regulator of {actor.n_cells} cells. It has memory: step it once per sampling period of its training"
     if isinstance(actor, GainSchedule):
         return f"a gain schedule of {actor.n_cells} cells, whose linear laws are blended by the softmax of their gates"
     assert isinstance(actor, Function)

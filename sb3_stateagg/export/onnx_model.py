@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_stateagg._utils.state import replacing
-from sb3_stateagg.actors import GainSchedule
+from sb3_stateagg.actors import GainSchedule, Regulator
 from sb3_stateagg.export.frozen import FrozenPolicy, exportable, freeze, observation_parts
 from sb3_stateagg.export.geometry import Placement
 from sb3_stateagg.export.onnx_graph import Graph
+from sb3_stateagg.export.onnx_regulator import RegulatorNodes
 from sb3_stateagg.export.onnx_scores import add_scores, count_edges, place
 from sb3_stateagg.values.support import FAMILIAR, MIDDLE, NON_FINITE, UNFAMILIAR, Support
 
@@ -25,6 +26,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str], status: bool = True, maske
     an input ``obs.KEY`` for each part. The first output is ``action``. For an observation that is not finite it is NaN,
     or for whole numbers, negative and below every action.
 
+    A regulator also has the input ``state``, where zeros start an episode, and the last output ``next_state``.
+
     :param status: add the output ``status``, which is ``model.status``
     :param masked: add the input ``mask``, with a flag for each action of a list, or for each value of each factor
     :return: the size of the file in bytes
@@ -35,12 +38,16 @@ def to_onnx(model: Any, path: str | os.PathLike[str], status: bool = True, maske
         raise ValueError("Continuous actions cannot be masked. Set action_levels to make them a grid of choices.")
     x = _rows(graph, observation_parts(policy))
     mask = graph.input("mask", bool, (frozen.actions.width,)) if masked else None
-    broken, scores = _not_finite(graph, x), add_scores(graph, frozen, x)
+    regulator = RegulatorNodes(graph, frozen.scores, x) if isinstance(frozen.scores, Regulator) else None
+    broken, scores = _not_finite(graph, x), regulator.scores if regulator else add_scores(graph, frozen, x)
     unbounded = isinstance(frozen.scores, GainSchedule)  # linear laws can overflow
-    _act(graph, frozen, scores, mask, graph("Or", broken, _not_finite(graph, scores)) if unbounded else broken)
+    refused = graph("Or", broken, _not_finite(graph, scores)) if unbounded else broken
+    _act(graph, frozen, scores, mask, refused)
     if status:
         code = graph("Where", _familiar(graph, frozen.support, x), [FAMILIAR], [UNFAMILIAR])
         graph.output("status", graph("Where", broken, [NON_FINITE], code), np.int64, ())
+    if regulator:
+        regulator.add_next_state(refused)
     names = {"observation_names": policy.observations.coordinates.names, "action_names": codec.labels or codec.names}
     content = graph.serialized({key: json.dumps(value) for key, value in names.items()})
     with replacing(path) as file:

@@ -5,9 +5,10 @@ import textwrap
 
 import numpy as np
 
-from sb3_stateagg.actors import GainSchedule
+from sb3_stateagg.actors import GainSchedule, Regulator
 from sb3_stateagg.export.constants import Constants
 from sb3_stateagg.export.dialect import literal
+from sb3_stateagg.export.regulator import write_law
 from sb3_stateagg.export.snippets import repeated
 
 #: For each type: the gap between gates beyond which a weight is lost in rounding, and the degree of the series for exp.
@@ -18,18 +19,23 @@ _SQUARINGS = 4
 def write_blend(schedule: GainSchedule, constants: Constants) -> str:
     """Add the constants, and return the source of ``$_score_point`` and what it calls."""
     real, width = constants.real, schedule.actions.width
-    used = np.flatnonzero(schedule.table[1:].any(axis=(1, 2))).tolist() or [0]
+    read = schedule.table[1:, :1] if isinstance(schedule, Regulator) else schedule.table[1:]
+    used = np.flatnonzero(read.any(axis=(1, 2))).tolist() or [0]
     table = schedule.table[[0, *(1 + j for j in used)]].T
     outputs, centre = table.shape[1] - 1, _centre(schedule, used, constants)
     meaning = "a logit for each choice" if outputs == width else "each command, where -1 and 1 are its bounds"
     constants.rows("gates", table[:, 0], "Per cell: a constant, then a gain per input. The weights are the gates' softmax.")
-    constants.rows("laws", table[:, 1:], f"Per cell, in the same layout: {meaning}.")
     gate = repeated("gate += z[#] * $$_REAL($_gates, [k][1 + #]);", len(used))
-    law = textwrap.indent(repeated("law += z[#] * $$_REAL($_laws, [k][c][1 + #]);", len(used)), "    ")
+    if isinstance(schedule, Regulator):
+        memory, constant, law = f"const {real} *d, const {real} *lags, ", "0", write_law(schedule, constants)
+    else:
+        constants.rows("laws", table[:, 1:], f"Per cell, in the same layout: {meaning}.")
+        memory, constant = "", "$$_REAL($_laws, [k][c][0])"
+        law = repeated("law += z[#] * $$_REAL($_laws, [k][c][1 + #]);", len(used))
     return f"""\
 {_decay(real)}
 
-static inline int $_score_point(const {real} *x, {real} *scores) {{
+static inline int $_score_point(const {real} *x, {memory}{real} *scores) {{
 {centre}
     {real} sums[{outputs}] = {{0}}, total = 0, most = 0, all_gates = 0;
     for (int k = 0; k < {schedule.n_cells}; k++) {{
@@ -47,8 +53,8 @@ static inline int $_score_point(const {real} *x, {real} *scores) {{
         }}
         total += weight;
         for (int c = 0; c < {outputs}; c++) {{
-            {real} law = $$_REAL($_laws, [k][c][0]);
-{law}
+            {real} law = {constant};
+{textwrap.indent(law, "    ")}
             sums[c] += weight * law;
         }}
     }}

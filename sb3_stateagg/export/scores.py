@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sb3_stateagg.actors import Regulator
 from sb3_stateagg.export.cells import find_cell
 from sb3_stateagg.export.constants import Constants
 from sb3_stateagg.export.dialect import Types, literal
@@ -18,6 +19,8 @@ def write_scores(policy: FrozenPolicy, types: Types, constants: Constants) -> st
             body = _kernels(scores, actions.n_columns, constants)
         case Ranks():
             body = _ranks(scores, constants)
+        case Regulator():  # its scores also depend on its memory, so $_regulate takes the place of $_scores
+            return write_blend(scores, constants)
         case _:
             body = write_blend(scores, constants)
     extra = actions.embedding.shape[1]

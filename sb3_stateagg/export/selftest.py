@@ -14,20 +14,22 @@ def write_self_test(vectors: Vectors, outputs: Outputs, types: Types, constants:
     constants.reals("test_obs", vectors.observations, types.obs)
     constants.wholes("test_statuses", vectors.statuses)
     expected = store_actions("test_actions", "[i][j]", vectors.actions, outputs, types, constants)
-    act, refused = "$_act(obs, action)", "!$_is_action(action)"
+    act, refused = "$_step(&s, obs, action)", "!$_is_action(action)"
     if isinstance(outputs.space, spaces.Discrete):
-        act, refused = "action[0] = $_act(obs)", "action[0] == $$_NO_ACTION"
+        act, refused = "action[0] = $_step(&s, obs)", "action[0] == $$_NO_ACTION"
     wrong = "error != 0"
     if outputs.values is None:
         constants.reals("test_tolerances", TOLERANCE * (outputs.high - outputs.low) + 1.0 * outputs.whole, types.action)
         wrong = "(error < 0 ? -error : error) > $$_REAL($_test_tolerances, [j])"
     return f"""\
-/* The number of failed checks: 0 if this build gives Python's answers for the test vectors, and refuses a NaN. */
+/* The number of failed checks: 0 if this build gives Python's answers for the test sequence, and refuses a NaN. */
 static inline int $_self_test(void) {{
     volatile int first = 0; /* keeps the compiler from working out the answers itself */
     int failures = 0;
     {types.obs} obs[$$_OBS_SIZE] = {{0}};
     {types.action} action[$$_ACTION_SIZE];
+    $_state s;
+    $_reset(&s, 0);
     for (int i = first; i < {len(vectors.statuses)}; i++) {{
         for (int j = 0; j < $$_OBS_SIZE; j++) obs[j] = $$_REAL($_test_obs, [i][j]);
         {act};

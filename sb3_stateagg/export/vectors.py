@@ -4,20 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_stateagg.actors import Actor, GainSchedule
+from sb3_stateagg.actors import Actor, GainSchedule, Regulator
 from sb3_stateagg.policies import AggregationPolicy
 from sb3_stateagg.values import Expansion, Function
 from sb3_stateagg.values.support import Support
 
 N_VECTORS = 4
 N_CANDIDATES = 128
+N_LEADING = 12  # steps that fill a regulator's memory before those
 TOLERANCE = 0.01  # of a command's range
 _NUDGE = 1e-3  # of a coordinate's spread
 _ROUNDING = 1e-6  # of the sum of the magnitudes of a score's terms
 
 
 class Vectors(NamedTuple):
-    """A row of each for every test."""
+    """A row of each for every step of one episode."""
 
     observations: np.ndarray
     actions: np.ndarray
@@ -52,7 +53,23 @@ def choose_vectors(policy: AggregationPolicy, actor: Actor, support: Support, dt
     sure = sure[np.sort(np.unique(x[sure], axis=0, return_index=True)[1])]
     new = np.isin(np.arange(len(sure)), np.unique(answers[sure], axis=0, return_index=True)[1])
     rows = sure[np.lexsort((sure != len(x) - 1, ~new & (sure != len(x) - 1)))][:N_VECTORS]
-    return Vectors(x[rows], policy.action_codec.decode(best[rows]).reshape(len(rows), -1), status[rows])
+    rows, actions = _episode(actor, x, sure, rows) if isinstance(actor, Regulator) else (rows, best[rows])
+    return Vectors(x[rows], policy.action_codec.decode(actions).reshape(len(rows), -1), status[rows])
+
+
+def _episode(regulator: Regulator, x: np.ndarray, sure: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of ``x`` and their commands: ``sure`` ones that swing the commands within their limits, then ``last``."""
+    past, rows, commands = regulator.loops.blank(1, len(regulator.start)), [], []
+    for step in range(N_LEADING + len(last)):
+        if step < N_LEADING:  # a command at its limit would hide a wrong sum
+            outputs = regulator.after(past.repeat(len(sure), axis=0)).outputs(x[sure])
+            rows.append(sure[np.abs(outputs - 0.5 * (-1) ** (step // 3)).max(axis=1).argmin()])
+        else:
+            rows.append(last[step - N_LEADING])
+        now, point = regulator.after(past), x[rows[-1:]]
+        commands.append(now.best(point))
+        past = now.remember(point, commands[-1])
+    return np.array(rows), np.vstack(commands)
 
 
 def _rounding(actor: Actor, x: np.ndarray) -> np.ndarray | float:
