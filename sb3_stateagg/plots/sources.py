@@ -50,6 +50,8 @@ class Scene(NamedTuple):
     def title(self) -> str:
         """What the cells are."""
         view = self.view
+        if view and view.regulator:
+            return f"regulator of {view.cells.count} cells, at an episode's first step"
         return "gain schedule of " * bool(view and view.laws) + f"{view.cells.count if view else self.partition.n_cells} cells"
 
     @property

@@ -51,14 +51,16 @@ class Explanation:
     _codec: ActionCodec = field(repr=False)
     _spreads: np.ndarray = field(repr=False)  # of the coordinates, which makes their gains comparable
     _choices: list[str] = field(repr=False)  # the printed table of what else could be chosen
+    _remembers: bool = field(repr=False)  # whether a regulator acts
 
     def __str__(self) -> str:
-        whose = " of the gain schedule" if self._outputs else ""
+        whose = " of the regulator" if self._remembers else " of the gain schedule" if self._outputs else ""
         heading = (
             f"Action {action_text(self._codec, self.action, MAX_NUMBERS)} in cell {self.cell}{whose} "
             f"({counted(self.visits, 'visit')}, uncertainty {self.uncertainty:.3g})"
         )
-        parts = [[heading], self._coordinates(), self._choices or self._commands()]
+        caveat = "The action and the gains are those of an episode's first step. Later ones also depend on the memory."
+        parts = [[heading] + [caveat] * self._remembers, self._coordinates(), self._choices or self._commands()]
         if self.prototypes:
             parts.append(self._prototypes())
         return "\n\n".join("\n".join(lines) for lines in parts)
@@ -124,6 +126,7 @@ def explain(view: View, x: np.ndarray, masks: np.ndarray, n_prototypes: int) -> 
         logits=logits,
         _outputs=laws.noun if laws else None,
         _codec=codec,
+        _remembers=view.regulator is not None,
         _spreads=spreads,
         _choices=[] if codec.continuous else choices(view, x, best[0], masks[0] if masks.size else None, logits),
     )

@@ -20,6 +20,7 @@ class Inspection:
 
     Each method takes what ``predict`` takes, one observation or a batch, and changes nothing.
     Each answer comes from one version of the model, even while another thread trains it.
+    A regulator's actions are those of an episode's first step.
     """
 
     policy: AggregationPolicy
@@ -92,5 +93,9 @@ class Inspection:
         return summary(View(self.policy), type(self).__name__)
 
     def rules(self) -> str:
-        """The greedy policy in Python's syntax: a gain schedule's laws, or if/else rules for cells that are boxes."""
+        """
+        The greedy policy in Python's syntax: a gain schedule's laws, or if/else rules for cells that are boxes.
+
+        For a regulator it is a table of each cell's nearest PID gains.
+        """
         return rules(View(self.policy))

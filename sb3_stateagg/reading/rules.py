@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_stateagg.reading.formulas import formulas
+from sb3_stateagg.reading.pid import pid_table
 from sb3_stateagg.reading.text import Text, action_text, brief, counted, percent, plain
 from sb3_stateagg.reading.view import View
 from sb3_stateagg.values.functions import Table
@@ -24,6 +25,8 @@ class Fork(NamedTuple):
 
 def rules(view: View) -> Text:
     """Rules that give each box the action at its centre, and say how far that is the policy; or a schedule's laws."""
+    if view.regulator:
+        return pid_table(view, view.regulator)
     if view.laws:
         return formulas(view, view.laws)
     bounds = view.cells.bounds()

@@ -5,6 +5,7 @@ from textwrap import wrap
 import numpy as np
 
 from sb3_stateagg.reading.dependence import coordinates_of, directions, effects
+from sb3_stateagg.reading.pid import loop_names
 from sb3_stateagg.reading.text import WIDTH, Text, action_text, brief, counted, listing, percent, plain
 from sb3_stateagg.reading.view import View, Visited
 from sb3_stateagg.values.functions import Expansion, Table
@@ -27,12 +28,14 @@ def summary(view: View, algorithm: str) -> Text:
     """The size of a model, what its policy depends on, and where it lacks data."""
     visited, visits = view.visited(min(STATES, NUMBERS // len(view.coordinates))), view.function.visits.sum()
     values = f"{view.policy.estimator.name} on {counted(view.partition.n_cells, view.partition.name + ' cell')}"
-    kind = "a gain schedule" if view.laws else "a kept policy"
+    kind = "a regulator with memory," if view.regulator else "a gain schedule" if view.laws else "a kept policy"
     heading = f"{algorithm}: " + (f"{kind} of {counted(view.cells.count, 'cell')}" if view.noun else values)
     parts = [_size(view, visited) + (_own_cells(view, values) if view.noun else [])]
     if visits and len(visited.x):
         heading += f", from {counted(visits, 'transition')}"
-        parts += [_dependence(view, visited), _gaps(view, visited.x)]
+        if not view.regulator:  # single observations would not show what it reads through its memory
+            parts.append(_dependence(view, visited))
+        parts.append(_gaps(view, visited.x))
     else:
         heading += ", not trained yet"
     parts += filter(None, [_notices(view)])
@@ -43,7 +46,9 @@ def summary(view: View, algorithm: str) -> Text:
 def _size(view: View, visited: Visited) -> Lines:
     function, codec, space = view.function, view.codec, view.coordinates
     actor, numbers = view.actor, view.cells.count * view.partition.centres.shape[1]
-    if view.laws:
+    if view.regulator:
+        numbers = view.regulator.table[:, 0].size + view.regulator.gains.size + view.regulator.start.size
+    elif view.laws:
         numbers = view.laws.schedule.table.size
     elif isinstance(actor, Expansion):
         numbers += actor.weights.size + actor.basis.metric.size + actor.basis.sharpness.size
@@ -55,6 +60,9 @@ def _size(view: View, visited: Visited) -> Lines:
     else:
         action = counted(len(codec.names), "continuous actuator" if codec.continuous else "discrete actuator")
     lines = [("Size", f"{observation}, {action}, {counted(numbers, 'learned number')}")]
+    if view.regulator:
+        held = [f"{name} at {target}" for name, target in loop_names(view.regulator.loops, space.names)]
+        return lines + _under("Holds", held)
     return [*lines, ("Chooses", _choices(view, visited))] if len(visited.x) and function.visits.any() else lines
 
 

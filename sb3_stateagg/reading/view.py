@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_stateagg.actors import Actor, GainSchedule
+from sb3_stateagg.actors import Actor, GainSchedule, Regulator
 from sb3_stateagg.agent.actions import MAX_ACTIONS
 from sb3_stateagg.partitions import Partition
 from sb3_stateagg.policies import AggregationPolicy
@@ -67,6 +67,8 @@ class View:
         self.partition, self.cells = self.function.partition, cells_of(self.actor)
         #: None unless a gain schedule acts.
         self.laws = Laws.of(actor, self.codec) if isinstance(actor, GainSchedule) else None
+        #: The actor, if it has memory. Its actions here are those of an episode's first step.
+        self.regulator = actor if isinstance(actor, Regulator) else None
         #: Whether ``codec.table`` can be had.
         self.has_table = math.prod(self.codec.counts) <= MAX_ACTIONS
 
