@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sb3_stateagg.partitions import drift
-from sb3_stateagg.partitions.glitches import Circumstances, reward_range, signal_range
+from sb3_stateagg.partitions.glitches import Circumstances, bulk, reward_range, signal_range
 from sb3_stateagg.values import Transitions
 from sb3_stateagg.values.costs import evened
 
@@ -151,3 +151,9 @@ def test_losing_a_bonus_for_staying_alive_is_no_large_cost():
     reward = np.linspace(9, 9.4, 1000) - 10 * ended
     assert evened(Transitions.of(x, np.zeros(1000, int), reward, x, terminated=ended), True, True)[1] is None
     assert evened(Transitions.of(x, np.zeros(1000, int), reward, x), True, True)[1] is not None
+
+
+def test_the_levels_of_a_quantised_error_are_not_taken_for_fines():
+    rewards = -np.abs(45 - 0.3223 * np.round(np.random.default_rng(0).normal(45, 0.18, 2000) / 0.3223).clip(138, 141))
+    assert bulk(rewards) == (rewards.min(), rewards.max())
+    assert bulk(np.r_[rewards, -20.0]) == (rewards.min(), rewards.max())

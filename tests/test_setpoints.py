@@ -15,7 +15,6 @@ from sb3_stateagg import ODAQ, Log, PASASarsa, commands
 from sb3_stateagg.actors import Loops, Regulator
 from sb3_stateagg.actors.loops import RATES
 from sb3_stateagg.actors.schedule import blend
-from sb3_stateagg.partitions.glitches import bulk
 from sb3_stateagg.planning import Record, tuner
 from sb3_stateagg.planning.closed_loop import ClosedLoop
 from sb3_stateagg.values import ActionSet, Transitions
@@ -233,9 +232,3 @@ def test_a_log_in_which_the_command_does_nothing_is_refused():
 def test_what_cannot_work_is_refused_by_name(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-def test_the_levels_of_a_quantised_error_are_not_taken_for_fines():
-    rewards = -np.abs(45 - 0.3223 * np.round(np.random.default_rng(0).normal(45, 0.18, 2000) / 0.3223).clip(138, 141))
-    assert bulk(rewards) == (rewards.min(), rewards.max())
-    assert bulk(np.r_[rewards, -20.0]) == (rewards.min(), rewards.max())
