@@ -102,3 +102,15 @@ class Tank(gym.Env):
 def proportional(obs):
     """For a ``Tank``."""
     return np.clip([obs[1] + 2 * (obs[1] - obs[0])], 0, 100)
+
+
+def steady_pi_loop(steps):
+    """The readings and commands of a PI controller that holds 0 against a load that wanders unseen."""
+    rng, level, load, integral, rows = np.random.default_rng(0), 0.0, 0.0, 0.0, []
+    for _ in range(steps):
+        reading = level + 0.02 * rng.normal()
+        integral -= 0.1 * reading
+        rows.append((reading, command := integral - reading))
+        load += 0.02 * rng.normal() - 0.01 * load
+        level += 0.1 * (command - load - level)
+    return np.array(rows).T

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from sb3_stateagg import Log
 from tests.helpers import BALANCED, score
-from tests.logs import DETUNED, DRIFT, PUSH, Line, act, balance, detuned, dithered, fitted, regret
+from tests.logs import DETUNED, DRIFT, PUSH, Line, act, balance, detuned, dithered, fitted, regret, steady_pi_loop
 
 
 def test_a_dithered_log_leads_to_the_riccati_solution():
@@ -81,13 +81,6 @@ def test_in_episodes_of_one_step_the_policy_chooses_among_what_was_tried():
 
 def test_the_integral_of_a_pi_controller_is_not_taken_for_exploration():
     """It follows a load that wanders unseen, so high commands go with low levels: the opposite of their true effect."""
-    rng, level, load, integral, rows = np.random.default_rng(0), 0.0, 0.0, 0.0, []
-    for _ in range(1500):
-        reading = level + 0.02 * rng.normal()
-        integral -= 0.1 * reading
-        rows.append((reading, command := integral - reading))
-        load += 0.02 * rng.normal() - 0.01 * load
-        level += 0.1 * (command - load - level)
-    x, u = np.array(rows).T
+    x, u = steady_pi_loop(1500)
     report = fitted(Log.from_arrays(x, u[:-1], -np.abs(x[1:]), action_space=spaces.Box(-2, 2, (1,), float))).fit_report
     assert (report.evidence, report.departure) == (0, 0)

@@ -18,6 +18,7 @@ from sb3_stateagg.actors.schedule import blend
 from sb3_stateagg.planning import Record, tuner
 from sb3_stateagg.planning.closed_loop import ClosedLoop
 from sb3_stateagg.values import ActionSet, Transitions
+from tests.logs import steady_pi_loop
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -146,6 +147,12 @@ def test_a_plain_loop_and_evaluate_policy_carry_the_memory(model):
     assert returns == pytest.approx(-150 * np.array(wanted), rel=1e-4)
 
 
+def test_a_recording_of_the_model_carries_the_memory(model):
+    log = Log.record(Level(), model, 300, seed=7)
+    np.testing.assert_allclose(log.actions[:150], episode(Level(), running(model), 7)[1])
+    assert log.actions[150] == running(model)(log.observations[150])
+
+
 def test_a_new_episode_forgets_only_its_own_row(model):
     first, second = np.array([[0.0, 0.02]] * 2), np.array([[0.01, 0.02]] * 2)
     state = model.predict(first, None, np.ones(2, bool), deterministic=True)[1]
@@ -170,14 +177,7 @@ def test_learning_from_nothing_in_two_envs():
 
 
 def test_a_pi_controller_is_copied_where_its_log_shows_nothing_else():
-    rng, level, load, integral, rows = np.random.default_rng(0), 0.0, 0.0, 0.0, []
-    for _ in range(1000):
-        reading = level + 0.02 * rng.normal()
-        integral -= 0.1 * reading
-        rows.append((reading, command := integral - reading))
-        load += 0.02 * rng.normal() - 0.01 * load
-        level += 0.1 * (command - load - level)
-    x, u = np.array(rows).T
+    x, u = steady_pi_loop(1000)
     log = Log.from_arrays(x, u, action_space=spaces.Box(-2, 2, (1,), float), observation_names="y")
     model = ODAQ("MlpPolicy", None, setpoints={"y": 0}, seed=0).fit(log, False)
     assert (model.n_cells, model.fit_report.departure) == (1, 0)
@@ -220,6 +220,7 @@ def test_a_log_in_which_the_command_does_nothing_is_refused():
         (lambda: ODAQ("MlpPolicy", Level(), setpoints={"y": 1}), r"'y', which is no coordinate.*obs\[0\], obs\[1\]"),
         (lambda: ODAQ("MlpPolicy", Level(), setpoints={"obs[0]": "goal"}), "'goal', is no coordinate and no number"),
         (lambda: ODAQ("MlpPolicy", Level(), setpoints={"obs[0]": "obs[0]"}), "both a set point and a controlled"),
+        (lambda: ODAQ("MlpPolicy", Level(), setpoints={"obs[0]": [1, 2]}), "no coordinate and no number"),
         (lambda: ODAQ("MlpPolicy", Level(), setpoints=["obs[0]"]), "setpoints must be a dict"),
         (lambda: ODAQ("MlpPolicy", "CartPole-v1", setpoints={"obs[0]": 0}), "continuous actions"),
         (lambda: PASASarsa("MlpPolicy", Level(), setpoints={"obs[0]": 0}), "needs ODAQ"),

@@ -39,7 +39,7 @@ class Loops:
             if name not in names:
                 raise ValueError(f"setpoints controls {name!r}, which is no coordinate. {known}")
             signs[names.index(name), loop] = -1
-            if target in setpoints:
+            if target in list(setpoints):
                 raise ValueError(f"In setpoints, {target!r} is both a set point and a controlled coordinate.")
             if target in names:
                 signs[names.index(target), loop] = 1
