@@ -270,6 +270,15 @@ def check_planner(names, printed, text):
     assert score(names["model"], "Pendulum-v1") > -600  # random actions get -1200
 
 
+def check_setpoints(names, printed, text):
+    assert "It holds temp at 55" in printed
+    temp, heater = 20.0, [0.0] * 2
+    for _ in range(300):
+        heater.append(names["model"].predict([temp], deterministic=True)[0][0])
+        temp += 0.1 * (20 + 0.6 * heater[-3] - temp)
+    assert temp == pytest.approx(55, abs=0.2)
+
+
 def check_wrappers(names, printed, text):
     assert 30 < numbers("^#\n", printed)[0] == names["cells"].partition.n_cells <= 64
     assert snapshot(Partition.load("cells.npz")) == snapshot(names["partition"])

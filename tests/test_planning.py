@@ -152,9 +152,9 @@ def test_improving_finds_the_riccati_solution_and_changes_nothing(rng):
 def test_a_cautious_model_charges_for_leaving_the_data(rng):
     data = experience_of(line(rng), COMMAND, cautious=True)
     parameters = Parameters.first(tables.blank(data.steps.z, COMMAND, 1, rng), rng)
-    z, u = np.float32([[0], [data.steps.next_z.max() + 1.1]]), np.zeros((2, 1), np.float32)
+    z, u = np.float32([[0], [data.steps.next_z.max() + 0.5]]), np.zeros((2, 1), np.float32)
     wary, bold = (Model(parameters.motion, parameters.payoff, data._replace(cautious=each)) for each in (True, False))
-    np.testing.assert_allclose(bold.payoff(z, u, z)[0] - wary.payoff(z, u, z)[0], [0, 0.5], atol=1e-5)
+    np.testing.assert_allclose(bold.payoff(z, u, z)[0] - wary.payoff(z, u, z)[0], [0, 0.2], atol=1e-5)
 
 
 @pytest.fixture
