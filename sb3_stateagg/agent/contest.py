@@ -9,7 +9,7 @@ from sb3_stateagg.planning import Planner, Record, Tuner
 from sb3_stateagg.values import Choice, Estimator, Fitted, Function, Transitions
 from sb3_stateagg.values.costs import evened
 
-GREEDY = 0.9  # how far the values' multi-step returns run on through another actor's action
+GREEDY = 0.9  # how far the values' multi-step returns run on through the leader's action. A worse actor's would mislead them.
 TRIAL_RATE = 0.25  # of the exploration rate, for values on trial. Their noise would otherwise cost more than a schedule's.
 MOST_SHARE, ERROR_WEIGHT = 0.85, 0.3  # the values get a share of the steps that follows the model's error
 LONGEST_WAIT = 10_000  # steps after demonstrations in which the values only watch; at most as many as those had
@@ -78,7 +78,7 @@ class Contest:
             actor = actor.after(self._past) if isinstance(actor, Regulator) else actor
             other = explorer.choose_again(actor, x, masks, TRIAL_RATE if isinstance(actor, Function) else 1.0)
             if driver != VALUES:  # a uniformly random action has given up all, whoever drives
-                other = other._replace(greedy=np.where(explorer.random, 0.0, GREEDY))
+                other = other._replace(greedy=np.where(explorer.random, 0.0, GREEDY * (driver == turns.leader)))
             for column, values in zip(choice, other, strict=True):
                 column[rows] = values[rows]
         for turn in turns.turns:
