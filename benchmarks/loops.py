@@ -172,6 +172,18 @@ class PID:
         return u
 
 
+def running(model):
+    """A model as a controller for one episode."""
+    state = None
+
+    def act(obs):
+        nonlocal state
+        action, state = model.predict(obs, state, np.array([state is None]), deterministic=True)
+        return action
+
+    return act
+
+
 #: Each plant, the controller that is logged, and that one's P and I.
 CASES = {
     "board": (Board, PID, (3, 0.3)),

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 from joblib import Parallel, delayed
-from loops import CASES
+from loops import CASES, running
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
@@ -44,18 +44,6 @@ def scores(name, controller):
     """The error, the travel, and the errors with weaker and with stronger actuators."""
     make = CASES[name][0]
     return [*score(make(), controller), *(score(make(gain), controller, SCORED // 5)[0] for gain in (0.8, 1.2))]
-
-
-def running(model):
-    """A controller for one episode."""
-    state = None
-
-    def act(obs):
-        nonlocal state
-        action, state = model.predict(obs, state, np.array([state is None]), deterministic=True)
-        return action
-
-    return act
 
 
 def rivals(name):

@@ -64,15 +64,3 @@ def closed_loop(model, act, targets):
         rows.append((obs, command := act(obs)))
         x[controlled] += 0.15 * (317 + 10 * (command - codec.low) / (codec.high - codec.low) - x[controlled])
     return map(np.array, zip(*rows, strict=True))
-
-
-def in_python(model):
-    """``predict``, from the start of an episode."""
-    state = None
-
-    def act(obs):
-        nonlocal state
-        action, state = model.predict(obs, state, np.array([state is None]), deterministic=True)
-        return action
-
-    return act

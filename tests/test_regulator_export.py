@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from benchmarks.boards import M4, UNO, call
+from benchmarks.loops import running
 from sb3_stateagg.export import to_c
-from tests.regulators import RECIPES, closed_loop, in_python, regulated
+from tests.regulators import RECIPES, closed_loop, regulated
 from tests.schedules import scheduled
 from tests.targets import Compiled, Onnx
 
@@ -74,7 +75,7 @@ def test_commands_are_pythons_and_bad_readings_leave_no_trace(target, name, tmp_
             assert np.isnan(exported(np.r_[obs[:-1], bad])).all()
         return exported(obs)
 
-    (_, commands), (_, expected) = closed_loop(model, act, TARGETS), closed_loop(model, in_python(model), TARGETS)
+    (_, commands), (_, expected) = closed_loop(model, act, TARGETS), closed_loop(model, running(model), TARGETS)
     assert 20 < (expected[:, -1] == 100).sum() < 70
     assert_close(model, commands, expected)
 
@@ -91,7 +92,7 @@ def test_onnx_rows_are_separate_episodes_with_the_state_of_predict(tmp_path):
 
 def test_policy_act_has_a_memory_of_its_own(tmp_path):
     model = regulated("single")
-    x, expected = closed_loop(model, in_python(model), TARGETS)
+    x, expected = closed_loop(model, running(model), TARGETS)
     compiled = Compiled(model, tmp_path)  # each call runs the self-test too
     assert_close(model, np.vstack([compiled.run(part)[0] for part in np.split(x, 3)]), expected)
 
@@ -160,7 +161,7 @@ def test_on_a_board(board, name, flags, tmp_path):
     if not board.available:
         pytest.skip(f"needs a compiler and an emulator for the {board.name}")
     model = regulated(name)
-    x, expected = closed_loop(model, in_python(model), TARGETS[::8])
+    x, expected = closed_loop(model, running(model), TARGETS[::8])
     size = to_c(model, tmp_path / "policy.h")
     board.compile(tmp_path, *flags.split())
     run = board.run(tmp_path, x)

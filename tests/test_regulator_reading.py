@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from benchmarks.loops import running
 from sb3_stateagg import plots
-from tests.regulators import closed_loop, fresh, in_python, install, pid_gains, regulated
+from tests.regulators import closed_loop, fresh, install, pid_gains, regulated
 
 
 def test_pid_laws_read_back_as_their_gains():
@@ -29,7 +30,7 @@ def test_pid_laws_read_back_as_their_gains():
 def test_the_law_behind_that_test_is_a_textbook_pid():
     model, one = fresh("single"), np.ones((1, 1)) / 50
     install(model, pid_gains(model.policy.loops, 4 * one, 0.5 * one, 2 * one)[:, :, None], np.zeros((3, 1)))
-    act, errors = in_python(model), np.r_[0, np.random.default_rng(0).integers(-4, 5, 20) / 4]
+    act, errors = running(model), np.r_[0, np.random.default_rng(0).integers(-4, 5, 20) / 4]
     commands = [act(np.float32([322 - error, 322]))[0] for error in errors]
     np.testing.assert_allclose(commands, 35 + 4 * errors + 0.5 * errors.cumsum() + 2 * np.diff(errors, prepend=0), atol=1e-4)
 
@@ -50,15 +51,15 @@ def test_the_summary_names_the_loops():
 
 def test_explanations_are_of_a_first_step_and_leave_the_memory_alone():
     model, obs = regulated("single"), np.float32([321.5, 322])
-    x, expected = closed_loop(model, in_python(model), np.full(4, 322.0))
+    x, expected = closed_loop(model, running(model), np.full(4, 322.0))
     for row, command in zip(x, expected, strict=True):
         np.testing.assert_array_equal(model.predict(row, deterministic=True)[0], command)
         explanation, table = model.explain(obs), model.cell_table()
         model.summary(), model.rules()
     assert "an episode's first step" in str(explanation)
-    np.testing.assert_array_equal(explanation.action, in_python(model)(obs))
+    np.testing.assert_array_equal(explanation.action, running(model)(obs))
     for row in table:
-        assert row["action"] == pytest.approx(in_python(model)(np.array([row["centre temp"], row["centre target"]])), abs=1e-2)
+        assert row["action"] == pytest.approx(running(model)(np.array([row["centre temp"], row["centre target"]])), abs=1e-2)
         assert row["gain heater per target"] == pytest.approx(50 * model.policy.actor.gains[0, 0, row["cell"]])
 
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from benchmarks.loops import PID, Boiler, Column, Level
+from benchmarks.loops import PID, Boiler, Column, Level, running
 from sb3_stateagg import ODAQ, Log, PASASarsa, commands
 from sb3_stateagg.actors import Loops, Regulator
 from sb3_stateagg.actors.loops import RATES
@@ -43,16 +43,6 @@ def logged(plant, controller, episodes=10, **kwargs):
     seen, commands, _ = zip(*(episode(plant, controller(), seed) for seed in range(episodes)), strict=True)
     before, after = np.concatenate([each[:-1] for each in seen]), np.concatenate([each[1:] for each in seen])
     return Log.from_arrays(before, np.concatenate(commands), None, after, observation_names=plant.names, **kwargs)
-
-
-def running(model):
-    states = [None]
-
-    def act(obs):
-        action, states[0] = model.predict(obs, states[0], np.array([states[0] is None]), deterministic=True)
-        return action
-
-    return act
 
 
 def error(plant, controller):
