@@ -180,8 +180,7 @@ class AggregationPolicy(BasePolicy):
     def _recall(self, blank: np.ndarray, state: tuple[np.ndarray, ...] | None, starts: np.ndarray | None) -> np.ndarray:
         """The memory that the arguments of :meth:`predict` stand for."""
         if state is None:
-            goes_on = starts is None and self._past is not None and len(self._past) == len(blank)
-            return self._past if goes_on and self._past is not None else blank
+            return self._past if starts is None and self._past is not None and len(self._past) == len(blank) else blank
         if np.shape(state) != (1, *blank.shape):
             raise ValueError(f"state must be what predict() last returned for these {len(blank)} observations, or None.")
         return np.where(np.reshape(False if starts is None else starts, (-1, 1, 1)), blank, state[0])

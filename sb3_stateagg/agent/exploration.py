@@ -286,7 +286,7 @@ class Explorer(Stateful):
         last, others = data.reward[data.terminated], data.reward[~data.terminated]
         goal = len(last) and len(others) and ending_is_goal(np.median(last), np.median(others), task)
         self.patience = PATIENCE * len(data.reward) / len(last) if goal else np.inf
-        if self.geometric and self.clues < ENOUGH_CLUES:
+        if self.searching:
             self._outward = Outward.of(data.rows(~screen(data, partition).wild), self.actions)
         if self.clues < ENOUGH_CLUES and len(others) > 2 * self.actions.width and np.ptp(others):
             rows = np.flatnonzero(~data.terminated)[-20_000:]
